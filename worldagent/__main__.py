@@ -1,0 +1,5 @@
+import sys
+
+from worldagent.cli import main
+
+sys.exit(main())

@@ -1,0 +1,58 @@
+"""A flag for every setting. Flags pass through the same validation as config files."""
+
+import argparse
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from worldagent.config import files
+from worldagent.config.merge import FIELDS, Setting, Settings
+
+
+def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str] = ()) -> None:
+    parser.add_argument(
+        "--config", action="append", default=[], type=Path, metavar="FILE",
+        help="YAML settings. May be repeated: later files win, and flags win over all.",
+    )  # fmt: skip
+    titles = dict.fromkeys(name.rpartition(".")[0] for name in FIELDS)
+    groups = {title: parser.add_argument_group(title or "run") for title in titles}
+    for name, field in FIELDS.items():
+        if name not in leave_out:
+            default = "" if field.default in (None, ()) else f" Default: {field.default}."
+            groups[name.rpartition(".")[0]].add_argument(
+                flag_of(name),
+                dest=name,
+                default=argparse.SUPPRESS,
+                nargs="*" if field.default == () else None,
+                metavar=_metavar(field),
+                help=f"{field.description}{default}",
+            )
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _metavar(field: FieldInfo) -> str:
+    if get_origin(field.annotation) is Literal:
+        return "|".join(get_args(field.annotation))
+    return "true|false" if field.annotation is bool else "X"
+
+
+def file_settings(paths: list[Path]) -> Settings:
+    return {name: setting for path in paths for name, setting in files.read(path).items()}
+
+
+def flag_settings(args: argparse.Namespace) -> Settings:
+    return {
+        name: Setting(typed_value(value), flag_of(name))
+        for name, value in vars(args).items()
+        if name in FIELDS
+    }
+
+
+def typed_value(text: Any) -> Any:
+    """`null` unsets a setting, as in a file."""
+    return None if text == "null" else text

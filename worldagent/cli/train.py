@@ -1,0 +1,25 @@
+"""Train an agent, or resume a run."""
+
+import argparse
+from pathlib import Path
+
+from worldagent.cli.settings import add_setting_flags, file_settings, flag_settings
+from worldagent.config.merge import validate
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s (--domain D --task T | --env ID | --resume RUN) [flags]"
+    parser.add_argument("--resume", type=Path, metavar="RUN", help="Continue this run folder.")
+    add_setting_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    settings = file_settings(args.config) | flag_settings(args)
+    config = None if args.resume else validate(settings)
+
+    from worldagent.training import session
+
+    if config is None:
+        print(session.resume(args.resume, settings, None, args.started))
+    else:
+        print(session.start(config, None, args.started))

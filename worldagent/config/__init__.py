@@ -1,0 +1,1 @@
+"""Settings: the schema, its files and its schedules. Nothing here imports torch."""

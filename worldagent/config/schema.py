@@ -1,0 +1,226 @@
+"""Every setting, with its default and its help text."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from worldagent.config.fields import (
+    Count,
+    CountOrZero,
+    Fraction,
+    FractionSchedule,
+    Horizon,
+    Section,
+    Weight,
+    Whole,
+    Width,
+    schedule_within,
+)
+from worldagent.config.schedule import Schedule, extremes
+
+PolicyName = Literal["actor", "planner"]
+
+
+class PixelsConfig(Section):
+    size: Annotated[int, Field(ge=16, le=256), Whole] = 32
+    """Side of the square frame that the agent sees."""
+    stack: Annotated[int, Field(ge=1, le=16), Whole] = 3
+    """Frames in an observation."""
+    shift: Annotated[int, Field(ge=0, le=16), Whole] = 1
+    """Largest random shift of a training observation, in pixels."""
+    rendering: Literal["fast", "stock"] = "fast"
+    """dm_control's picture: plain and quick, or as shipped."""
+    supersample: Annotated[int, Field(ge=1, le=4), Whole] = 2
+    """dm_control renders this many times larger, and the frame is averaged down."""
+    camera: CountOrZero | None = None
+    """dm_control's camera. Unset: 2 for quadruped, otherwise 0."""
+    source: str = "auto"
+    """A Gymnasium env's pixels: auto, render, or a key of its Dict observation."""
+
+
+class ReplayConfig(Section):
+    capacity: Annotated[int, Field(ge=256, le=2**40), Whole] = 250_000
+    """Agent steps kept."""
+
+
+class TrainingConfig(Section):
+    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 128
+    """Windows in an update."""
+    update_every: Count = 4
+    """Agent steps between updates."""
+    learning_rate: FractionSchedule = 7e-4
+    """Adam's rate for all but the encoder. Takes a schedule."""
+    encoder_learning_rate: FractionSchedule = 5e-4
+    """Adam's rate for the encoder. Takes a schedule."""
+    tau: Fraction = 0.01
+    """Share by which the averaged encoder and critics follow at each update."""
+
+
+class ExploreConfig(Section):
+    random_agent_steps: CountOrZero = 1000
+    """Agent steps of random actions, before the first update."""
+    policy: PolicyName = "actor"
+    """What collects experience."""
+    noise: Annotated[Schedule, schedule_within(0, 2)] = 0.0
+    """Std of Gaussian noise added to collected actions. Takes a schedule."""
+
+
+class EncoderConfig(Section):
+    channels: Width = 32
+    """Channels of each convolution."""
+    hidden_size: Width = 256
+    """Width of the layer after the convolutions."""
+    latent_size: Width = 64
+    """Size of the latent."""
+    club_weight: FractionSchedule = 1e-6
+    """Weight of the CLUB bound on I(observation; latent). Takes a schedule."""
+    past_action_weight: Weight = 1.0
+    """Weight of predicting the actions between the stacked frames."""
+    critic_gradient: Fraction = 0.3
+    """Share of the critics' gradient that reaches the encoder."""
+
+
+class ModelConfig(Section):
+    weight: Weight = 1.0
+    """Weight of the transition losses. At 0 the model is not trained."""
+    hidden_size: Width = 256
+    """Width of the layers around the GRU."""
+    memory_size: Width = 128
+    """Width of the GRU."""
+    horizon: Horizon = 3
+    """Longest open-loop prediction in training, in agent steps."""
+    warmup: Annotated[int, Field(ge=0, le=32), Whole] = 0
+    """Real steps that the GRU reads before it predicts."""
+    coarse_stride: Horizon = 1
+    """Agent steps in one step of a second, coarse model. At 1 there is none."""
+    coarse_size: Width = 32
+    """Size that the coarse level adds to the latent."""
+
+
+class SacConfig(Section):
+    hidden_size: Width = 256
+    """Width of the actor and of each critic."""
+    bins: Annotated[int, Field(ge=16, le=1024), Whole] = 96
+    """Bins of the critics' value distribution."""
+    discount: Annotated[Schedule, schedule_within(0, 0.9999)] | None = None
+    """Per agent step. Unset: from the action repeat. Takes a schedule."""
+    n_step: Horizon = 3
+    """Longest run of real rewards in a critic's target."""
+    actor_every: Count = 2
+    """Updates between the actor's updates."""
+    initial_temperature: Annotated[float, Field(gt=0)] = 0.01
+    """Entropy weight at the start."""
+    target_entropy: Annotated[Schedule, schedule_within(-10, 0.69)] = -1.0
+    """Per action dimension. Takes a schedule."""
+
+
+class ImaginationConfig(Section):
+    weight: FractionSchedule = 0.0
+    """Share of imagined rollouts in the actor's objective. At 0 there are none. Takes a schedule."""
+    horizon: Horizon = 3
+    """Agent steps in a rollout."""
+    trace_decay: Fraction = 0.95
+    """The lambda of the lambda-returns."""
+
+
+class PlannerConfig(Section):
+    horizon: Horizon = 3
+    """Agent steps in a plan."""
+    samples: Width = 96
+    """Plans drawn from the Gaussian in each round."""
+    actor_samples: Width = 16
+    """Plans drawn from the actor."""
+    elites: Width = 16
+    """Best plans, to which the Gaussian is refitted."""
+    rounds: Horizon = 3
+    """Refits per action."""
+
+
+class EvalConfig(Section):
+    every: Count = 50_000
+    """Env steps between evaluations."""
+    episodes: Count = 10
+    """Episodes in an evaluation."""
+    policy: PolicyName = "actor"
+    """What acts in evaluations and in `worldagent.load`."""
+    video: bool = True
+    """Record each evaluation's first episode."""
+
+
+class LogConfig(Section):
+    every: Count = 2000
+    """Env steps between rows of losses."""
+
+
+class CheckpointConfig(Section):
+    every: Count = 10_000
+    """Env steps between checkpoints."""
+    keep_at: tuple[Count, ...] = ()
+    """Env steps at which to keep a copy of the weights, in weights/."""
+
+
+class RuntimeConfig(Section):
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """Of the update's matrix products. auto: bf16 where the hardware has it."""
+    compile: bool = True
+    """Compile the update."""
+
+
+class Config(Section):
+    """The settings of a run. Sections take dicts: `Config(sac={"discount": 0.95})`."""
+
+    domain: str | None = None
+    """dm_control domain, such as cheetah."""
+    task: str | None = None
+    """dm_control task, such as run."""
+    env: str | None = None
+    """Gymnasium ID, or module:ID."""
+    observation: Literal["pixels", "state"] = "pixels"
+    """What the agent sees."""
+    action_repeat: Annotated[int, Field(ge=1, le=1000), Whole] | None = None
+    """Env steps per agent step. Unset: by domain, and 1 for Gymnasium envs."""
+    time_limit: Count = 10_000
+    """Env steps after which an episode is cut, if the env has not ended it."""
+    steps: Count | None = None
+    """Budget in env steps. With neither budget: 500,000."""
+    minutes: Annotated[float, Field(gt=0)] | None = None
+    """Budget in wall-clock minutes, start-up included."""
+    seed: CountOrZero = 0
+    """Seed of everything random."""
+    logdir: Path | None = Field(default=None, exclude=True)
+    """The run's own folder. Unset: a new one under logs/."""
+    device: str = "auto"
+    """auto, cpu, cuda or cuda:N."""
+    threads: Annotated[int, Field(ge=1, le=1024), Whole] | None = None
+    """CPU threads. Unset: one per core, up to 8."""
+
+    pixels: PixelsConfig = PixelsConfig()
+    replay: ReplayConfig = ReplayConfig()
+    training: TrainingConfig = TrainingConfig()
+    explore: ExploreConfig = ExploreConfig()
+    encoder: EncoderConfig = EncoderConfig()
+    model: ModelConfig = ModelConfig()
+    sac: SacConfig = SacConfig()
+    imagination: ImaginationConfig = ImaginationConfig()
+    planner: PlannerConfig = PlannerConfig()
+    eval: EvalConfig = EvalConfig()
+    log: LogConfig = LogConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    runtime: RuntimeConfig = RuntimeConfig()
+
+    @model_validator(mode="after")
+    def _check_agreement(self) -> Self:
+        if self.env and (self.domain or self.task):
+            raise ValueError("give either domain and task, or env, not both")
+        if self.sac.n_step > self.model.horizon:
+            raise ValueError("sac.n_step must not exceed model.horizon")
+        if self.model.coarse_stride > self.model.horizon:
+            raise ValueError("model.coarse_stride must not exceed model.horizon")
+        if self.planner.elites > self.planner.samples:
+            raise ValueError("planner.elites must not exceed planner.samples")
+        imagines = extremes(self.imagination.weight)[1] > 0
+        plans = "planner" in (self.explore.policy, self.eval.policy)
+        if self.model.weight == 0 and (imagines or plans):
+            raise ValueError("imagination and the planner need a world model: model.weight is 0")
+        return self

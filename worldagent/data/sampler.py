@@ -1,0 +1,111 @@
+"""Batches of windows from replay, each inside one episode."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+
+from worldagent.data.replay import Replay
+from worldagent.errors import RunError
+from worldagent.types import Batch, StateDict, Window
+
+MAX_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class BatchShape:
+    size: int
+    horizon: int
+    n_step: int
+    warmup: int
+
+
+class Sampler:
+    """Every transition starts a window equally often; windows that meet an episode's end are masked.
+
+    The later observation lies a random 1 to `horizon` steps ahead. So every step of an open-loop
+    prediction gets a target, at the price of one encoded observation.
+    """
+
+    def __init__(self, replay: Replay, shape: BatchShape, seed: int, device: torch.device) -> None:
+        self._replay = replay
+        self._shape = shape
+        self._device = device
+        self._random = np.random.default_rng(seed)
+        self._stack = replay.spec.observation_shape[0] if replay.spec.has_pixels else 1
+
+    def sample(self) -> Batch:
+        shape = self._shape
+        start = self._draw_starts()
+        position = self._column("position", start)
+
+        ahead = np.arange(1, shape.horizon + 1)[:, None]
+        in_future = self._follows(start, ahead)
+        back = np.arange(max(self._stack - 1, shape.warmup))[::-1, None]
+        offset = np.minimum(
+            self._random.integers(1, shape.horizon + 1, shape.size), in_future.sum(0)
+        )
+        offsets = np.stack(
+            [np.minimum(offset, shape.n_step), offset] if shape.horizon > shape.n_step else [offset]
+        )
+        earlier = np.minimum(np.arange(shape.warmup, 0, -1)[:, None], position)
+        return Batch(
+            obs=self._observations(start),
+            future=self._window(start + ahead, in_future),
+            past=self._window(start - back, back < position),
+            past_obs=self._observations(start - earlier),
+            later_obs=self._observations(start + offsets),
+            later_offset=self._tensor(offsets),
+        )
+
+    def _draw_starts(self) -> np.ndarray:
+        replay = self._replay
+        # The oldest rows may have lost the frames before them.
+        low = replay.oldest + (self._stack + self._shape.warmup if replay.oldest else 0)
+        starts = np.empty(0, np.int64)
+        for _ in range(MAX_DRAWS):
+            drawn = self._random.integers(low, max(replay.count, 1), self._shape.size + 16)
+            starts = np.concatenate([starts, drawn[self._follows(drawn, 1)]])
+            if len(starts) >= self._shape.size:
+                return starts[: self._shape.size]
+        raise RunError("replay holds no transitions: every episode ended before its first step")
+
+    def _follows(self, start: np.ndarray, ahead: np.ndarray | int) -> np.ndarray:
+        """Whether the row `ahead` of `start` exists and belongs to the same episode."""
+        later = start + ahead
+        same_episode = self._column("position", later) == self._column("position", start) + ahead
+        return np.asarray(same_episode & (later < self._replay.count))
+
+    def _window(self, rows: np.ndarray, valid: np.ndarray) -> Window:
+        return Window(
+            action=self._tensor(self._column("action", rows) * valid[..., None]),
+            reward=self._tensor(self._column("reward", rows) * valid),
+            continues=self._tensor((valid & ~self._column("terminal", rows)).astype(np.float32)),
+            valid=self._tensor(valid.astype(np.float32)),
+        )
+
+    def _observations(self, rows: np.ndarray) -> torch.Tensor:
+        replay = self._replay
+        if not replay.spec.has_pixels:
+            return self._tensor(self._column("observation", rows))
+        # An episode's first frame fills the start of its stack.
+        back = np.minimum(np.arange(self._stack)[::-1], self._column("position", rows)[..., None])
+        frames = (rows[..., None] - back) % replay.capacity
+        top, left = self._random.integers(2 * replay.padding + 1, size=(2, *rows.shape, 1))
+        crops = sliding_window_view(
+            replay.columns["observation"], replay.spec.observation_shape[1:], axis=(1, 2, 3)
+        )
+        return self._tensor(crops[frames, top, left, 0])
+
+    def _column(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return self._replay.columns[name].take(rows % self._replay.capacity, axis=0)
+
+    def _tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(values)).to(self._device)
+
+    def state_dict(self) -> StateDict:
+        return {"random": self._random.bit_generator.state}
+
+    def load_state_dict(self, state: StateDict) -> None:
+        self._random.bit_generator.state = state["random"]

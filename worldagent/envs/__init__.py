@@ -1,0 +1,1 @@
+"""Simulators and wrappers, all with Gymnasium's API."""

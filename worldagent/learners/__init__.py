@@ -1,0 +1,1 @@
+"""Losses, and the state that only training needs."""

@@ -1,0 +1,39 @@
+"""Losses that shape the latent on its own. Each returns its weighted loss and its metrics."""
+
+from torch import Tensor, nn
+
+from worldagent.learners.scheduled import Scheduled
+from worldagent.models.layers import mlp
+from worldagent.ops.club import club_bound
+from worldagent.ops.tensors import masked_mean
+from worldagent.types import Batch, Gaussian, Metrics
+
+
+class ClubLoss(nn.Module):
+    """Penalises I(observation; latent). The encoder is the true conditional, so nothing is fitted."""
+
+    def forward(
+        self, encoded: Gaussian, latent: Tensor, batch: Batch, scheduled: Scheduled
+    ) -> tuple[Tensor, Metrics]:
+        bound = club_bound(encoded, latent)
+        return scheduled.club_weight * bound, {"loss/club": bound}
+
+
+class PastActionLoss(nn.Module):
+    """Predicts the actions between the stacked frames, which draws the latent to the body."""
+
+    def __init__(
+        self, latent_size: int, hidden_size: int, action_size: int, count: int, weight: float
+    ) -> None:
+        super().__init__()
+        self.count = count
+        self.weight = weight
+        self.head = mlp(latent_size, hidden_size, count * action_size)
+
+    def forward(
+        self, encoded: Gaussian, latent: Tensor, batch: Batch, scheduled: Scheduled
+    ) -> tuple[Tensor, Metrics]:
+        predicted = self.head(latent).float().unflatten(-1, (self.count, -1)).transpose(0, 1)
+        error = (predicted - batch.past.action[-self.count :]).square().mean(-1)
+        loss = masked_mean(error, batch.past.valid[-self.count :])
+        return self.weight * loss, {"loss/past_action": loss}

@@ -1,0 +1,1 @@
+"""Loops that drive an agent without knowing its algorithm."""

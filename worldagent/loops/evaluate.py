@@ -1,0 +1,71 @@
+"""Whole episodes that teach the agent nothing."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from worldagent.envs.images import rendered_frame
+from worldagent.machine.hardware import torch_threads
+from worldagent.seeds import derive_seed
+from worldagent.types import Env, Policy
+
+MAX_VIDEO_FRAMES = 1000
+KEPT_OBSERVATIONS = 128
+
+
+class Moment(NamedTuple):
+    """An observation, with the action and reward that led to it."""
+
+    obs: np.ndarray
+    action: np.ndarray
+    reward: float
+
+
+class Evaluation(NamedTuple):
+    returns: list[float]
+    frames: list[np.ndarray]  # of the first episode
+    observations: np.ndarray  # the first few
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+
+def play(env: Env, policy: Policy, seed: int) -> Iterator[Moment]:
+    obs, _ = env.reset(seed=seed)
+    policy.reset(seed)
+    yield Moment(obs, np.zeros(env.action_space.shape or (), np.float32), 0.0)
+    over = False
+    while not over:
+        action = policy.act(obs)
+        obs, reward, terminated, truncated, _ = env.step(action)
+        over = terminated or truncated
+        yield Moment(obs, action, float(reward))
+
+
+def evaluate(
+    env: Env,
+    policy: Policy,
+    episodes: int,
+    seed: int,
+    *,
+    record: bool = False,
+    each_step: Callable[[], None] = lambda: None,
+) -> Evaluation:
+    """The same seed gives the same episodes, on any number of cores."""
+    returns = [0.0] * episodes
+    frames: list[np.ndarray] = []
+    observations: list[np.ndarray] = []
+    # A user's env may draw from torch's generator, which training depends on.
+    with torch_threads(1), torch.random.fork_rng(devices=[]):
+        for episode in range(episodes):
+            for moment in play(env, policy, derive_seed(seed, "evaluation episode", episode)):
+                each_step()
+                returns[episode] += moment.reward
+                if len(observations) < KEPT_OBSERVATIONS:
+                    observations.append(moment.obs)
+                if record and episode == 0 and len(frames) < MAX_VIDEO_FRAMES:
+                    frames.append(rendered_frame(env).copy())
+    return Evaluation(returns, frames, np.stack(observations))

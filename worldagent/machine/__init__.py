@@ -1,0 +1,1 @@
+"""What this computer offers: device, precision, cores, memory, compiler and renderer."""

@@ -1,0 +1,90 @@
+"""The GRU that predicts the next latent, the reward and whether the episode goes on."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from worldagent.config.schema import ModelConfig
+from worldagent.models.layers import hidden_layers
+from worldagent.ops.distributions import sample
+from worldagent.types import Gaussian, LatentState
+
+
+class Prediction(NamedTuple):
+    state: LatentState  # holds the mean of the next latent
+    log_std: Tensor  # [B, Z]
+    reward: Tensor  # [B], in the agent's scale
+    continue_logit: Tensor  # [B]
+    coarse: Tensor | None = None  # [B, coarse size], where a coarse model has just stepped
+
+
+class RecurrentCore(nn.Module):
+    """Inputs [B, I] and memory [B, M] to outputs [B, O] and the new memory."""
+
+    def __init__(self, inputs: int, outputs: int, config: ModelConfig) -> None:
+        super().__init__()
+        self.embed = hidden_layers(inputs, config.hidden_size)
+        self.gru = nn.GRUCell(config.hidden_size, config.memory_size)
+        self.head = hidden_layers(config.hidden_size + config.memory_size, config.hidden_size)
+        self.output = nn.Linear(config.hidden_size, outputs)
+
+    def forward(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        embedding = self.embed(inputs)
+        memory = self.gru(embedding, memory.to(embedding.dtype))
+        return self.output(self.head(torch.cat([embedding, memory], -1))).float(), memory.float()
+
+    def blank_memory(self, like: Tensor) -> Tensor:
+        return like.new_zeros(len(like), self.gru.hidden_size)
+
+
+class TransitionModel(nn.Module):
+    """A LatentModel. `normalised` says that latents come out of a LayerNorm."""
+
+    def __init__(
+        self, latent_size: int, input_size: int, config: ModelConfig, *, normalised: bool
+    ) -> None:
+        super().__init__()
+        self.latent_size = latent_size
+        self.normalised = normalised
+        self.core = RecurrentCore(latent_size + input_size, 2 * latent_size + 2, config)
+
+    def begin(self, latent: Tensor, memory: Tensor) -> LatentState:
+        """The state at a real latent, given the GRU's memory of what came before."""
+        return LatentState(latent, (memory,))
+
+    def observe(self, latents: Tensor, actions: Tensor, valid: Tensor | None = None) -> LatentState:
+        """Carry the GRU over real steps. Those that `valid` [T, B] rules out leave no trace."""
+        memory = self.core.blank_memory(latents[0])
+        for t, action in enumerate(actions):
+            memory = self(self.begin(latents[t], memory), action).state.memory[0]
+            if valid is not None:
+                memory = memory * valid[t, :, None]
+        return self.begin(latents[-1], memory)
+
+    def forward(self, state: LatentState, action: Tensor) -> Prediction:
+        outputs, memory = self.core(torch.cat([state.latent, action], -1), state.memory[0])
+        change, spread, reward, continue_logit = outputs.split([self.latent_size] * 2 + [1, 1], -1)
+        latent = state.latent + change
+        if self.normalised:
+            latent = functional.layer_norm(latent, [self.latent_size])
+        # The offset starts the model off believing that episodes go on.
+        return Prediction(
+            LatentState(latent, (memory,)),
+            3 * spread.tanh() - 2,
+            reward[:, 0],
+            continue_logit[:, 0] + 4,
+        )
+
+    def step(
+        self, state: LatentState, action: Tensor, generator: torch.Generator | None = None
+    ) -> tuple[LatentState, Tensor, Tensor]:
+        """Predict by the mean or, given a generator, by a sample."""
+        prediction = self(state, action)
+        state = prediction.state
+        if generator is not None:
+            state = state._replace(
+                latent=sample(Gaussian(state.latent, prediction.log_std), generator)
+            )
+        return state, prediction.reward, prediction.continue_logit.sigmoid()

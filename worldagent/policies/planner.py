@@ -1,0 +1,68 @@
+"""The cross-entropy method over action sequences, scored by a latent model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from worldagent.config.schema import PlannerConfig
+from worldagent.ops.distributions import SquashedNormal
+from worldagent.ops.elites import fit_elites
+from worldagent.types import LatentModel, LatentState
+
+INITIAL_STD = 0.5
+MIN_STD = 0.05
+
+
+@dataclass(frozen=True)
+class Planner:
+    """The actor seeds the search, and the critics value the state where a plan ends."""
+
+    model: LatentModel
+    actor: Callable[[Tensor], SquashedNormal]
+    critics: Callable[[Tensor, Tensor], Tensor]
+    config: PlannerConfig
+    discount: float
+
+    def plan(
+        self, state: LatentState, leftover: Tensor | None, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Mean and std [T, A] of the best plans from one state.
+
+        `leftover` [T - 1, A] is the unused part of the previous plan, if there is one.
+        """
+        config = self.config
+        proposals = self._propose(_tile(state, config.actor_samples), generator)
+        mean = proposals.mean(0)
+        if leftover is not None:
+            mean = torch.cat([leftover, mean[-1:]])
+        std = torch.full_like(mean, INITIAL_STD)
+        starts = _tile(state, config.actor_samples + config.samples)
+        for _ in range(config.rounds):
+            noise = torch.randn((config.samples, *mean.shape), generator=generator).to(mean.device)
+            plans = torch.cat([proposals, (mean + std * noise).clamp(-1, 1)])
+            mean, std = fit_elites(plans, self._score(starts, plans), config.elites)
+            std = std.clamp(min=MIN_STD)
+        return mean, std
+
+    def _propose(self, state: LatentState, generator: torch.Generator) -> Tensor:
+        """The actor's own plans, [N, T, A]."""
+        actions = [self.actor(state.latent).sample(generator)[0]]
+        while len(actions) < self.config.horizon:
+            state = self.model.step(state, actions[-1])[0]
+            actions.append(self.actor(state.latent).sample(generator)[0])
+        return torch.stack(actions, dim=1)
+
+    def _score(self, state: LatentState, plans: Tensor) -> Tensor:
+        total, weight = plans.new_zeros(len(plans)), plans.new_ones(len(plans))
+        for action in plans.unbind(1):
+            state, reward, continues = self.model.step(state, action)
+            total = total + weight * reward
+            weight = weight * self.discount * continues
+        return total + weight * self.critics(state.latent, self.actor(state.latent).mode()).mean(0)
+
+
+def _tile(state: LatentState, count: int) -> LatentState:
+    memory = tuple(part.expand(count, -1) for part in state.memory)
+    return LatentState(state.latent.expand(count, -1), memory)

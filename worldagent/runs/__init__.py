@@ -1,0 +1,1 @@
+"""What a run writes: its folder, checkpoint, metrics and videos."""

@@ -1,0 +1,106 @@
+"""A run's folder: its paths, its lock and its status. It holds no absolute path."""
+
+import fcntl
+import itertools
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from worldagent.atomic import write_text_atomically
+from worldagent.config import files
+from worldagent.config.merge import validate
+from worldagent.config.schema import Config
+from worldagent.errors import UserError
+
+LOGS = Path("logs")
+# What may lie in a folder that counts as empty.
+_LEFTOVERS = {".lock", "config.yaml.partial", ".DS_Store"}
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "_", text).strip("._")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.checkpoint = path / "checkpoint.pt"
+        self.metrics = path / "metrics.jsonl"
+        self.record = path / "run.json"
+        self.replay = path / "replay"
+        self.videos = path / "videos"
+        self.weights = path / "weights"
+
+    @classmethod
+    def under_logs(cls, task: str, seed: int) -> "RunFolder":
+        name = f"{file_name(task)}-seed{seed}-{time.strftime('%Y%m%d-%H%M%S')}"
+        for attempt in itertools.count(1):
+            path = LOGS / (name if attempt == 1 else f"{name}-{attempt}")
+            try:
+                path.mkdir(parents=True)
+            except FileExistsError:
+                continue
+            break
+        return cls(path)
+
+    def require_unused(self) -> None:
+        path = self.path
+        if self.config.exists():
+            raise UserError(
+                f"{path} holds a run: continue it with --resume, or choose another --logdir"
+            )
+        if path.exists() and (not path.is_dir() or {p.name for p in path.iterdir()} - _LEFTOVERS):
+            raise UserError(f"{path} is not an empty folder: choose another --logdir")
+
+    def read_config(self) -> Config:
+        if not self.config.is_file():
+            raise UserError(f"{self.path} is not a run folder: it has no {self.config.name}")
+        return validate(files.read(self.config))
+
+    def write_config(self, config: Config) -> None:
+        write_text_atomically(self.config, files.dump(config))
+
+    @contextmanager
+    def locked(self, *, wait: bool = False) -> Iterator[None]:
+        """The kernel releases the lock when its process ends, so none is ever stale."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / ".lock").open("a")
+        except OSError as error:
+            raise UserError(f"cannot write to {self.path}: {error.strerror}") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                raise UserError(f"another process is writing {self.path}") from None
+            yield
+
+    def read_record(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.record.read_text()))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def update_record(self, **entries: Any) -> None:
+        write_text_atomically(
+            self.record, json.dumps(self.read_record() | entries, indent=2) + "\n"
+        )
+
+    def video(self, env_steps: int) -> Path:
+        return self.videos / f"{env_steps:09d}.mp4"
+
+    def kept_weights(self, env_steps: int) -> Path:
+        return self.weights / f"{env_steps:09d}.pt"
+
+    def drop_after(self, env_steps: int) -> None:
+        """Remove what a killed process wrote after its last checkpoint."""
+        for path in [*self.videos.glob("*.mp4"), *self.weights.glob("*.pt")]:
+            if path.stem.isdigit() and int(path.stem) > env_steps:
+                path.unlink()
+        for path in self.path.rglob("*.partial"):
+            path.unlink()

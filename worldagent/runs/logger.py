@@ -1,0 +1,91 @@
+"""metrics.jsonl, which is the record, and the same for TensorBoard."""
+
+import io
+import json
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import summary
+
+from worldagent.runs.folder import RunFolder
+from worldagent.runs.video import Frames, encode_gif, write_video
+
+GIF_SIDE = 192
+HISTOGRAM_BINS = 40
+
+
+class LogPosition(NamedTuple):
+    """How far the logs reached when a checkpoint was made."""
+
+    metrics_bytes: int = 0
+    next_env_steps: int = 0
+
+
+class Logger:
+    """Opening it cuts the logs back to `position`.
+
+    Events are written in the calling thread: SummaryWriter's own thread would die of a full disk
+    with a traceback, and leave events unwritten at a checkpoint.
+    """
+
+    def __init__(self, folder: RunFolder, position: LogPosition) -> None:
+        self._folder = folder
+        self._metrics = folder.metrics.open("ab")
+        self._metrics.truncate(min(position.metrics_bytes, self._metrics.tell()))
+        # TensorBoard reads event files in the order of their names.
+        self._events = RecordWriter(
+            (folder.path / f"events.out.tfevents.{time.time():.6f}").open("wb")
+        )
+        self._write(0, file_version="brain.Event:2")
+        self._write(position.next_env_steps, session_log=SessionLog(status=SessionLog.START))
+
+    def row(self, counters: dict[str, float], values: dict[str, Any]) -> None:
+        """`counters` has env_steps. Lists among the values go to metrics.jsonl alone."""
+        self._metrics.write(json.dumps(counters | values).encode() + b"\n")
+        self._metrics.flush()
+        for name, value in values.items():
+            if not isinstance(value, list):
+                self._write(counters["env_steps"], summary=summary.scalar(name, value))
+        self._events.flush()
+
+    def video(self, env_steps: int, frames: Frames, fps: float) -> None:
+        write_video(self._folder.video(env_steps), frames, fps)
+        # TensorBoard plays a GIF that is logged as an image.
+        self._image(env_steps, "eval/video", encode_gif(frames, fps, GIF_SIDE))
+
+    def pictures(
+        self, env_steps: int, images: dict[str, np.ndarray], histograms: dict[str, np.ndarray]
+    ) -> None:
+        for name, pixels in images.items():
+            buffer = io.BytesIO()
+            Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(buffer, "PNG")
+            self._image(env_steps, name, buffer.getvalue())
+        for name, values in histograms.items():
+            self._write(env_steps, summary=summary.histogram(name, values, HISTOGRAM_BINS))
+
+    def position(self, env_steps: int) -> LogPosition:
+        self._events.flush()
+        return LogPosition(self._folder.metrics.stat().st_size, env_steps + 1)
+
+    def close(self) -> None:
+        # Whatever matters was flushed; on a full disk, closing would only repeat the error.
+        for file in (self._metrics, self._events):
+            with suppress(OSError):
+                file.close()
+
+    def _image(self, env_steps: int, name: str, encoded: bytes) -> None:
+        width, height = Image.open(io.BytesIO(encoded)).size
+        image = Summary.Image(
+            height=height, width=width, colorspace=3, encoded_image_string=encoded
+        )
+        self._write(env_steps, summary=Summary(value=[Summary.Value(tag=name, image=image)]))
+
+    def _write(self, env_steps: float, **content: Any) -> None:
+        event = Event(wall_time=time.time(), step=int(env_steps), **content)
+        self._events.write(event.SerializeToString())

@@ -1,0 +1,56 @@
+"""A trained agent, rebuilt from its checkpoint."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from worldagent import build
+from worldagent.config.merge import replace
+from worldagent.config.schema import Config
+from worldagent.envs.make import EnvFunction, make_env, spec_of
+from worldagent.errors import UserError, notify
+from worldagent.machine.hardware import choose_hardware
+from worldagent.runs import checkpoint
+from worldagent.types import Env, Picture, Policy
+
+
+class TrainedAgent:
+    """On the CPU, wherever it was trained. Only `make_env` touches a simulator."""
+
+    def __init__(self, run: str | Path, changes: Mapping[str, Any] | None = None) -> None:
+        saved = checkpoint.load(Path(run))
+        self.run = run
+        self.spec = saved.spec
+        self.config: Config = replace(saved.config, {"device": "cpu", **(changes or {})})
+        self.hardware = choose_hardware(self.config)
+        # Initialising weights must not move the caller's random generator.
+        with torch.random.fork_rng(devices=[]):
+            self.networks = build.build_networks(self.config, self.spec, self.hardware.device)
+        try:
+            self.networks.as_module().requires_grad_(False).load_state_dict(saved.networks)
+        except (RuntimeError, TypeError):
+            raise UserError(
+                f"the weights in {run} do not fit the config stored with them"
+            ) from None
+
+    def policy(self, *, explore: bool = False) -> Policy:
+        return build.build_policy(self.config, self.networks, self.hardware, explore=explore)
+
+    def require_model(self) -> None:
+        if self.config.model.weight == 0:
+            raise UserError(f"{self.run} has no world model: it was trained with model.weight 0")
+
+    def make_env(self, video: Picture, env_fn: EnvFunction | None = None) -> Env:
+        config = self.config
+        if not (config.domain or config.env or env_fn):
+            raise UserError(
+                f"{self.run} was trained on an env_fn; pass it to worldagent.make_env(run, env_fn=...)"
+            )
+        if config.env and ":" in config.env:
+            notify(f"Importing the module {config.env.rpartition(':')[0]!r}, which this run names.")
+        env = make_env(config, env_fn, video)
+        if (spec := spec_of(env, config)) != self.spec:
+            raise UserError(f"{self.run} was trained on {self.spec}, but the environment is {spec}")
+        return env

@@ -1,0 +1,74 @@
+"""What is checked and shown before a run begins."""
+
+from worldagent.config.merge import FIELDS, differences
+from worldagent.config.resolve import action_repeat, resolve, task_name
+from worldagent.config.schema import Config
+from worldagent.data.replay import Replay
+from worldagent.errors import UserError
+from worldagent.machine.hardware import Hardware
+from worldagent.machine.limits import memory_limit
+from worldagent.machine.renderer import choose_renderer
+from worldagent.runs.folder import RunFolder
+from worldagent.types import EnvSpec
+
+MAX_REPLAY_SHARE = 0.8
+# These change when a run stops, how it is watched and where it runs, but not what it learns from.
+ADJUSTABLE = ("steps", "minutes", "device", "threads", "eval", "log", "checkpoint", "runtime")
+
+
+def replay_bytes(config: Config, spec: EnvSpec) -> int:
+    return Replay.bytes_needed(spec, config.replay.capacity, config.pixels.shift)
+
+
+def check_memory(config: Config, spec: EnvSpec) -> None:
+    needed, limit = replay_bytes(config, spec), memory_limit()
+    if needed > MAX_REPLAY_SHARE * limit:
+        fits = int(config.replay.capacity * MAX_REPLAY_SHARE * limit / needed)
+        raise UserError(
+            f"replay would need {needed / 1e9:,.1f} GB, over {MAX_REPLAY_SHARE:.0%} of this "
+            f"machine's {limit / 1e9:.1f} GB; set replay.capacity to at most {fits}"
+        )
+
+
+def check_resumable(stored: Config, wanted: Config) -> None:
+    fixed = [
+        f"{name} is {old} in the run, not {new}"
+        for name, (old, new) in differences(resolve(stored), resolve(wanted)).items()
+        if name.partition(".")[0] not in ADJUSTABLE
+    ]
+    if fixed:
+        raise UserError(f"a resumed run cannot change these settings: {'; '.join(fixed)}")
+
+
+def check_settings_apply(config: Config) -> None:
+    """Refuse a changed setting that this kind of environment would ignore."""
+    if config.domain:
+        idle, reason = ["pixels.source"], "dm_control tasks"
+    else:
+        idle, reason = ["pixels.rendering", "pixels.supersample", "pixels.camera"], "Gymnasium envs"
+    if config.observation == "state":
+        pixels = [name for name in FIELDS if name.startswith(("pixels.", "encoder."))]
+        idle = [name for name in pixels if not (config.domain and name == "pixels.camera")]
+        reason = "learning from states"
+    if changed := [name for name in differences(Config(), config) if name in idle]:
+        raise UserError(f"{', '.join(changed)} would have no effect on {reason}; leave it unset")
+
+
+def first_screen(config: Config, spec: EnvSpec, hardware: Hardware, folder: RunFolder) -> str:
+    shape = " x ".join(map(str, spec.observation_shape))
+    budgets = [f"{config.steps:,} env steps"] if config.steps else []
+    budgets += [f"{config.minutes:g} minutes"] if config.minutes else []
+    rendering = (
+        f", {config.pixels.rendering} rendering" if config.domain and spec.has_pixels else ""
+    )
+    lines = {
+        "task": f"{task_name(config)}, {config.observation} {shape}, "
+        f"action repeat {action_repeat(config)}, seed {config.seed}",
+        "budget": " or ".join(budgets),
+        "device": f"{hardware.device}, threads: {hardware.threads}",
+        "precision": hardware.precision,
+        "renderer": choose_renderer() + rendering,
+        "replay": f"{config.replay.capacity:,} agent steps, {replay_bytes(config, spec) / 1e9:.2f} GB when full",
+        "run folder": str(folder.path),
+    }
+    return "\n".join(f"{name:<11}{text}" for name, text in lines.items())
