@@ -44,9 +44,8 @@ class Agent:
             }
         )
         everything = nn.ModuleList([self.networks.as_module(), self.learners])
-        encoder = list(self.networks.encoder.parameters())
-        others = [p for p in everything.parameters() if p.requires_grad and p not in set(encoder)]
-        self.optimiser = torch.optim.Adam([{"params": encoder}, {"params": others}], fused=True)
+        trained = [parameter for parameter in everything.parameters() if parameter.requires_grad]
+        self.optimiser = torch.optim.Adam(trained, fused=True)
         self.use_compiler(lambda function: function)
 
     def use_compiler(self, compiler: Callable[[Function], Function]) -> None:
@@ -69,15 +68,13 @@ class Agent:
                 _backward(loss, actor_metrics)
             metrics |= actor_metrics
 
-        rates = (training.encoder_learning_rate, training.learning_rate)
-        for group, rate in zip(self.optimiser.param_groups, rates, strict=True):
-            group["lr"] = value_at(rate, env_steps)
+        self.optimiser.param_groups[0]["lr"] = value_at(training.learning_rate, env_steps)
         self.optimiser.step()
         self.optimiser.zero_grad()
         self.target_encoder.follow(training.tau)
         self.sac.target_critics.follow(training.tau)
         self.updates += 1
-        return metrics
+        return {name: value.detach() for name, value in metrics.items()}
 
     def replay_loss(
         self, batch: Batch, scheduled: Scheduled
@@ -105,7 +102,7 @@ class Agent:
 
         metrics["agent/latent_spread"] = encoded.mean.std(0).mean()
         start = networks.transition.begin(encoded.mean.detach(), state.memory[0].detach())
-        return loss, {name: value.detach() for name, value in metrics.items()}, start
+        return loss, metrics, start
 
     def _target_latents(self, obs: Tensor) -> Tensor:
         """[T, B, ...] to [T, B, Z]."""

@@ -6,11 +6,20 @@ import sys
 import time
 from collections.abc import Sequence
 
-from worldagent.cli import train
-from worldagent.errors import RunError, UserError, unknown
+from worldagent import __version__
+from worldagent.cli import doctor, dream, report, sweep, train
+from worldagent.cli import eval as evaluate
 from worldagent.cli.parser import Parser
+from worldagent.errors import RunError, UserError, unknown
 
-COMMANDS = {"train": train}
+COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "dream": dream,
+    "sweep": sweep,
+    "report": report,
+    "doctor": doctor,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,8 +36,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    from worldagent import __version__
-
     parser = Parser(prog="worldagent", description="Train control agents from pixels.")
     parser.add_argument("--version", action="version", version=f"worldagent {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

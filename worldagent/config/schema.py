@@ -45,15 +45,13 @@ class ReplayConfig(Section):
 
 
 class TrainingConfig(Section):
-    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 128
+    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 96
     """Windows in an update."""
     update_every: Count = 4
     """Agent steps between updates."""
-    learning_rate: FractionSchedule = 7e-4
-    """Adam's rate for all but the encoder. Takes a schedule."""
-    encoder_learning_rate: FractionSchedule = 5e-4
-    """Adam's rate for the encoder. Takes a schedule."""
-    tau: Fraction = 0.01
+    learning_rate: FractionSchedule = "exponential(1.5e-3, 5e-4, 3e5)"
+    """Adam's rate. Takes a schedule."""
+    tau: Fraction = 0.03
     """Share by which the averaged encoder and critics follow at each update."""
 
 
@@ -75,7 +73,7 @@ class EncoderConfig(Section):
     """Size of the latent."""
     club_weight: FractionSchedule = 1e-6
     """Weight of the CLUB bound on I(observation; latent). Takes a schedule."""
-    past_action_weight: Weight = 1.0
+    past_action_weight: Weight = 3.0
     """Weight of predicting the actions between the stacked frames."""
     critic_gradient: Fraction = 0.3
     """Share of the critics' gradient that reaches the encoder."""
@@ -84,7 +82,7 @@ class EncoderConfig(Section):
 class ModelConfig(Section):
     weight: Weight = 1.0
     """Weight of the transition losses. At 0 the model is not trained."""
-    hidden_size: Width = 256
+    hidden_size: Width = 128
     """Width of the layers around the GRU."""
     memory_size: Width = 128
     """Width of the GRU."""

@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 import gymnasium
+import mujoco
 import numpy as np
 from dm_control import suite
 from dm_control.rl.control import PhysicsError
@@ -79,6 +80,24 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
 
     def _keep(self, parts: dict[str, np.ndarray]) -> None:
         self._obs = np.concatenate(list(parts.values()), axis=None, dtype=np.float32)
+
+    def joint_state(self) -> dict[str, np.ndarray]:
+        """For probes, never for the agent.
+
+        Joints that spin freely count by sine and cosine. Unbounded horizontal travel, which a
+        following camera cannot see, is left out.
+        """
+        model, data = self.physics.model, self.physics.data
+        positions = []
+        for joint, values in enumerate(np.split(data.qpos, model.jnt_qposadr[1:])):
+            kind, unlimited = mujoco.mjtJoint(model.jnt_type[joint]), not model.jnt_limited[joint]
+            if kind == kind.mjJNT_HINGE and unlimited:
+                positions += [np.sin(values), np.cos(values)]
+            elif kind == kind.mjJNT_FREE:
+                positions.append(values[2:])
+            elif not (kind == kind.mjJNT_SLIDE and unlimited and model.jnt_axis[joint, 2] == 0):
+                positions.append(values)
+        return {"positions": np.concatenate(positions), "velocities": data.qvel.copy()}
 
     def look(self, picture: Picture) -> np.ndarray:
         if picture not in self._cameras:

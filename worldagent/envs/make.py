@@ -65,6 +65,11 @@ def why_no_video(env: Env, config: Config) -> str | None:
     return None
 
 
+def require_video(env: Env, config: Config) -> None:
+    if reason := why_no_video(env, config):
+        raise UserError(f"cannot record a video: {reason}")
+
+
 def _control_suite(
     config: Config, domain: str, video: Picture
 ) -> tuple[AnyEnv, FrameSource | None]:

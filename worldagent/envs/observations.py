@@ -29,15 +29,15 @@ class PixelObservations(gymnasium.Wrapper[np.ndarray, Any, Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._frames = [self._look(obs)] * self._stack
+        self._frames = [self.look(obs)] * self._stack
         return np.stack(self._frames), info
 
     def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
         obs, *outcome = self.env.step(action)
-        self._frames = [*self._frames[1:], self._look(obs)]
+        self._frames = [*self._frames[1:], self.look(obs)]
         return np.stack(self._frames), *outcome  # type: ignore[return-value]
 
-    def _look(self, obs: Any) -> np.ndarray:
+    def look(self, obs: Any) -> np.ndarray:
         self._full_frame = self._source(obs)
         return resize(self._full_frame, self._size)
 

@@ -10,7 +10,7 @@ from worldagent.errors import notify
 from worldagent.loops.collector import Collector
 from worldagent.loops.evaluate import evaluate
 from worldagent.loops.progress import Progress
-from worldagent.loops.stopping import Stopped, StopRequest
+from worldagent.machine.stopping import Stopped, StopRequest
 from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.logger import Logger, LogPosition

@@ -30,7 +30,9 @@ class Progress:
     def show(self, env_steps: int, returns: dict[str, float]) -> None:
         seconds = self.seconds
         if self._bar is None:
-            self._bar = tqdm(total=1, bar_format="{percentage:3.0f}%|{bar:20}| {desc}", delay=1)
+            self._bar = tqdm(
+                total=1, bar_format="{percentage:3.0f}%|{bar:20}| {desc}", delay=1, leave=False
+            )
             self._first = self._latest = (env_steps, seconds)
         # A log file gets far fewer lines than a terminal.
         if seconds - self._latest[1] < (1 if sys.stderr.isatty() else 30):
@@ -47,5 +49,4 @@ class Progress:
 
     def close(self) -> None:
         if self._bar is not None:
-            self._bar.leave = False
             self._bar.close()

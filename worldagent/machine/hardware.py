@@ -10,9 +10,8 @@ import torch
 
 from worldagent.config.schema import Config
 from worldagent.errors import unknown
-from worldagent.machine.limits import available_cores
+from worldagent.machine.limits import default_threads
 
-MAX_DEFAULT_THREADS = 8
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -35,7 +34,7 @@ def choose_hardware(config: Config) -> Hardware:
     device = torch.device(automatic if config.device == "auto" else config.device)
     precision = config.runtime.precision
     bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
-    return Hardware(device, bf16, config.threads or min(available_cores(), MAX_DEFAULT_THREADS))
+    return Hardware(device, bf16, config.threads or default_threads())
 
 
 def _has_bf16(device: torch.device) -> bool:

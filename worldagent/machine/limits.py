@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+MAX_DEFAULT_THREADS = 8
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -17,6 +18,10 @@ def available_cores() -> int:
         if quota.isdigit()
     ]
     return min([cores or 1, *quotas])
+
+
+def default_threads() -> int:
+    return min(available_cores(), MAX_DEFAULT_THREADS)
 
 
 def memory_limit() -> int:

@@ -37,14 +37,18 @@ class StackConvolution(nn.Conv2d):
         super().__init__(stack * colours, channels, kernel_size=4, stride=2)
         frames = torch.eye(stack)
         mixing = torch.cat([2 * frames.diff(dim=0), frames[-1:]]) / 255
-        self.register_buffer("mixing", torch.kron(mixing, torch.eye(colours)), persistent=False)
+        self.register_buffer("mixing", mixing[..., None, None, None], persistent=False)
 
     def forward(self, input: Tensor) -> Tensor:
         """From uint8 [B, stack, height, width, colours]."""
-        channels_last = input.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)
-        weight = (self.weight[:, :, None] * self.mixing[:, :, None, None]).sum(1)
-        # bf16 holds these whole numbers exactly.
-        return functional.conv2d(channels_last.float() - 128, weight, self.bias, self.stride)
+        batch, stack, height, width, colours = input.shape
+        # Channels-last would interleave the frames byte by byte, which costs as much as the
+        # convolution. So whole rows are interleaved, and pairs of pixels act as channels.
+        rows = input[:, :, :, : width // 2 * 2].transpose(1, 2).float() - 128  # exact in bf16
+        image = rows.reshape(batch, height * stack, -1, 2 * colours).permute(0, 3, 1, 2)
+        by_frame = (self.weight.unflatten(1, (stack, 1, colours)) * self.mixing).sum(1)
+        kernel = by_frame.permute(0, 3, 1, 4, 2).reshape(-1, 4 * stack, 2, 2 * colours)
+        return functional.conv2d(image, kernel.permute(0, 3, 1, 2), self.bias, (2 * stack, 1))
 
 
 class PixelEncoder(Encoder):

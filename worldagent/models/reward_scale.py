@@ -13,7 +13,7 @@ class RewardScale(nn.Module):
 
     def __init__(self, known_bound: float) -> None:
         super().__init__()
-        self.register_buffer("magnitude", torch.tensor(max(known_bound, 1e-20)))
+        self.register_buffer("magnitude", torch.tensor(max(float(known_bound), 1e-20)))
 
     def track(self, reward: Tensor) -> None:
         self.magnitude.clamp_(min=reward.abs().max())

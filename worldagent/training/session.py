@@ -16,9 +16,9 @@ from worldagent.errors import RunError, UserError, first_line, notify
 from worldagent.loops.collector import Collector
 from worldagent.loops.online import OnlineLoop
 from worldagent.loops.progress import Progress
-from worldagent.loops.stopping import StopRequest
 from worldagent.machine.hardware import Hardware, choose_hardware, keep_freed_memory, torch_threads
 from worldagent.machine.renderer import choose_renderer
+from worldagent.machine.stopping import StopRequest
 from worldagent.runs import checkpoint, provenance
 from worldagent.runs.folder import RunFolder
 from worldagent.training import preflight

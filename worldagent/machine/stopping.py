@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+# Slurm warns a sweep's job with SIGUSR2.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+
 
 class Stopped(KeyboardInterrupt):
     """A signal stopped the run."""
@@ -38,7 +41,7 @@ class StopRequest:
     @contextmanager
     def listening(self) -> Iterator[None]:
         in_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        numbers = STOP_SIGNALS if in_main_thread else ()
         previous = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield

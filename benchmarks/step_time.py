@@ -1,0 +1,124 @@
+"""Where a training step's time goes. Run it on an idle machine; it takes train's flags."""
+
+import sys
+import time
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from worldagent import build
+from worldagent.agent import Agent
+from worldagent.cli.parser import Parser, at_least
+from worldagent.cli.settings import add_setting_flags, file_settings, flag_settings
+from worldagent.config.merge import validate
+from worldagent.config.resolve import action_repeat, task_name
+from worldagent.config.schema import Config
+from worldagent.data.replay import Replay
+from worldagent.envs.make import make_env, spec_of
+from worldagent.envs.observations import PixelObservations
+from worldagent.machine.compiler import Function
+from worldagent.machine.hardware import Hardware, choose_hardware, keep_freed_memory
+from worldagent.training.compilation import compile_update
+from worldagent.types import Batch
+
+WARM_UP_CYCLES = 20
+
+
+class Stopwatch:
+    def __init__(self, device: torch.device) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+        self._device = device
+
+    def timed(self, part: str, function: Function) -> Function:
+        def call(*arguments: Any) -> Any:
+            began = time.perf_counter()
+            result = function(*arguments)
+            if self._device.type == "cuda":
+                torch.cuda.synchronize()
+            self.seconds[part] += time.perf_counter() - began
+            return result
+
+        return call
+
+
+def matrix_product_rate(hardware: Hardware, side: int = 1024, count: int = 50) -> float:
+    """FLOP/s of large square products, at the update's precision and threads."""
+    dtype = torch.bfloat16 if hardware.bf16 else torch.float32
+    left, right = torch.randn(2, side, side, device=hardware.device).to(dtype)
+    watch = Stopwatch(hardware.device)
+    for index in range(count):
+        watch.timed(str(index), torch.matmul)(left, right)
+    return 2 * side**3 / sorted(watch.seconds.values())[count // 2]
+
+
+def flops_per_update(agent: Agent, batch: Batch) -> float:
+    count = agent.config.sac.actor_every
+    with FlopCounterMode(display=False) as counter:
+        for _ in range(count):
+            agent.update(batch, 0)
+    return counter.get_total_flops() / count
+
+
+def main() -> None:
+    parser = Parser(description=__doc__)
+    parser.add_argument("--updates", type=at_least(1), default=300)
+    add_setting_flags(parser)
+    args = parser.parse_args(sys.argv[1:])
+    cheetah = Config(domain="cheetah", task="run")
+    config = validate(file_settings(args.config) | flag_settings(args), cheetah)
+    hardware = choose_hardware(config)
+    torch.set_num_threads(hardware.threads)
+    keep_freed_memory()
+
+    env = make_env(config)
+    spec = spec_of(env, config)
+    agent = build.build_agent(config, spec, hardware)
+    policy = build.build_policy(config, agent.networks, hardware, explore=True)
+    replay = Replay(spec, config.replay.capacity, config.pixels.shift)
+    sampler = build.build_sampler(config, replay, hardware.device)
+    watch = Stopwatch(hardware.device)
+    obs, _ = env.reset(seed=0)
+    replay.start_episode(obs)
+    replay.add(env.action_space.sample(), 0, obs, terminal=False)
+    flops = flops_per_update(agent, sampler.sample())
+    began = time.perf_counter()
+    compiled = config.runtime.compile and compile_update(agent, spec)
+    print(f"{task_name(config)} on {hardware.device}, {hardware.precision}, threads: {hardware.threads}")
+    print(f"compiled in {time.perf_counter() - began:.0f} s" if compiled else "eager")
+
+    if isinstance(env, PixelObservations):
+        env.look = watch.timed("render", env.look)  # type: ignore[method-assign]
+    act, step = watch.timed("act", policy.act), watch.timed("physics", env.step)
+    sample, update = watch.timed("sample", sampler.sample), watch.timed("update", agent.update)
+    for cycle in range(-WARM_UP_CYCLES, args.updates):
+        if cycle == 0:
+            watch.seconds.clear()
+        for _ in range(config.training.update_every):
+            action = act(obs)
+            obs, reward, terminated, truncated, _ = step(action)
+            replay.add(action, reward, obs, terminal=terminated)
+            if terminated or truncated:
+                obs, _ = watch.timed("physics", env.reset)()
+                replay.start_episode(obs)
+        update(sample(), 0)
+    watch.seconds["physics"] -= watch.seconds["render"]  # The env renders inside its step.
+    report(config, {part: total / args.updates for part, total in watch.seconds.items()})
+    rate, peak = flops * args.updates / watch.seconds["update"], matrix_product_rate(hardware)
+    print(
+        f"update: {flops / 1e9:.2f} GFLOP at {rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of "
+        f"this machine's matrix-product rate of {peak / 1e9:.0f} GFLOP/s"
+    )
+
+
+def report(config: Config, seconds: dict[str, float]) -> None:
+    env_steps, total = config.training.update_every * action_repeat(config), sum(seconds.values())
+    print(f"one update and its {env_steps} env steps:")
+    for part in ("physics", "render", "act", "sample", "update"):
+        print(f"{part:>9}{1000 * seconds[part]:7.2f} ms{seconds[part] / total:6.0%}")
+    print(f"{'total':>9}{1000 * total:7.2f} ms, {env_steps / total:.0f} env steps/s")
+
+
+if __name__ == "__main__":
+    main()

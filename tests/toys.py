@@ -1,0 +1,55 @@
+"""Small environments for tests. `toys:ID` names them on the command line."""
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+
+class Dot(gymnasium.Env):
+    """Steer a dot to the middle of a picture. The reward is 1 there and falls to 0 at 0.5 away."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    action_space = Box(-1, 1, (1,), np.float32)
+    observation_space = Box(0, 255, (16, 16, 3), np.uint8)
+    length = 20
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.choice([-1, 1]) * self.np_random.uniform(0.5, 1)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.x = np.clip(self.x + 0.25 * action[0], -1, 1)
+        self.time += 1
+        return self.observe(), self.reward(), False, self.time == self.length, {}
+
+    def reward(self):
+        return max(0.0, 1 - 2 * abs(self.x))
+
+    def observe(self):
+        return self.render()
+
+    def render(self):
+        glow = 255 * np.exp(-(((np.linspace(-1.2, 1.2, 16) - self.x) / 0.2) ** 2))
+        return np.broadcast_to(glow[None, :, None], (16, 16, 3)).astype(np.uint8)
+
+
+class StateDot(Dot):
+    observation_space = Box(-1, 1, (1,), np.float32)
+
+    def observe(self):
+        return np.array([self.x], np.float32)
+
+
+class Broken(StateDot):
+    def step(self, action):
+        raise RuntimeError("the robot fell over")
+
+
+gymnasium.register("Dot-v0", Dot)
+gymnasium.register("StateDot-v0", StateDot)
+gymnasium.register("Broken-v0", Broken)

@@ -1,0 +1,1 @@
+"""What a world model has learned, in pictures and in figures."""

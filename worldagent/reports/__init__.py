@@ -1,0 +1,1 @@
+"""From run folders to one page, with tables and figures beside it."""

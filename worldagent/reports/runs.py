@@ -1,0 +1,89 @@
+"""Finds run folders and reads their evaluations."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from worldagent.config.resolve import action_repeat, task_name
+from worldagent.config.schema import Config
+from worldagent.errors import UserError
+from worldagent.runs.folder import RunFolder
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    name: str
+    folder: RunFolder
+    config: Config
+    status: str
+    env_steps: np.ndarray  # of each evaluation, ascending
+    minutes: np.ndarray
+    returns: np.ndarray
+
+    @property
+    def task(self) -> str:
+        return task_name(self.config)
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "finished"
+
+    def score(self, env_steps: int | None) -> float | None:
+        """The evaluation at `env_steps` or, for None, a finished run's last. Nothing is estimated."""
+        if env_steps is None:
+            return float(self.returns[-1]) if self.finished and len(self.returns) else None
+        # An evaluation falls on the first agent step at or past its multiple.
+        past = self.env_steps - env_steps
+        matches = self.returns[(past >= 0) & (past < action_repeat(self.config))]
+        return float(matches[0]) if len(matches) else None
+
+
+def read_runs(roots: Sequence[Path], notes: list[str]) -> list[Run]:
+    """Every run at or under `roots`. What had to be left out is added to `notes`."""
+    runs: dict[Path, Run] = {}
+    for root in roots:
+        if not root.is_dir():
+            raise UserError(f"{root} is not a folder")
+        folders = {
+            path.parent for name in ("metrics.jsonl", "run.json") for path in root.rglob(name)
+        }
+        if not folders:
+            raise UserError(f"there is no run in {root}")
+        for path in sorted(folders):
+            name = (root.resolve().name / path.relative_to(root)).as_posix()
+            try:
+                runs.setdefault(path.resolve(), _read_run(name, RunFolder(path), notes))
+            except UserError as error:
+                notes.append(f"{name} is left out: {error}")
+    if not runs:
+        raise UserError(notes[0])
+    return list(runs.values())
+
+
+def _read_run(name: str, folder: RunFolder, notes: list[str]) -> Run:
+    config = folder.read_config()
+    rows = {row[0]: row for row in _evaluations(name, folder, notes)}
+    env_steps, seconds, returns = np.array(sorted(rows.values())).reshape(-1, 3).T
+    status = str(folder.read_record().get("status", "unknown"))
+    return Run(name, folder, config, status, env_steps.astype(int), seconds / 60, returns)
+
+
+def _evaluations(name: str, folder: RunFolder, notes: list[str]) -> Iterator[tuple[float, ...]]:
+    text = folder.metrics.read_text("utf-8-sig", "replace") if folder.metrics.exists() else ""
+    lines = text.splitlines()
+    for number, line in enumerate(lines, start=1):
+        if '"eval/return"' not in line:
+            continue
+        try:
+            row = json.loads(line)
+            values = tuple(float(row[key]) for key in ("env_steps", "seconds", "eval/return"))
+        except (ValueError, KeyError, TypeError):
+            values = (math.nan,)
+        if all(map(math.isfinite, values)):
+            yield values
+        elif number < len(lines):  # A killed run may tear its last line.
+            notes.append(f"{name}: line {number} of metrics.jsonl is damaged and left out.")

@@ -1,0 +1,60 @@
+"""Aggregates over tasks and seeds, after Agarwal et al. (2021).
+
+Each function takes one array of scores per task, with seeds on the last axis.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+MIN_SEEDS = 3
+RESAMPLES = 2000
+
+Scores = Sequence[np.ndarray]
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: tuple[float, float] | None  # 95%; None with too few seeds
+
+
+def mean(scores: Scores) -> np.ndarray:
+    """The mean of the tasks' means."""
+    return np.mean([task.mean(-1) for task in scores], axis=0)
+
+
+def interquartile_mean(scores: Scores) -> np.ndarray:
+    """The mean of the middle half of all runs."""
+    return stats.trim_mean(np.concatenate(scores, axis=-1), 0.25, axis=-1)
+
+
+def probability_of_improvement(scores: Scores) -> np.ndarray:
+    """The chance that a run of X beats one of Y on a random task; a tie counts half.
+
+    The first half of `scores` is X's tasks, and the second half is Y's.
+    """
+    half = len(scores) // 2
+    wins = [
+        (np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) + 1) / 2
+        for x, y in zip(scores[:half], scores[half:], strict=True)
+    ]
+    return np.mean(wins, axis=0)
+
+
+def estimate(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> Estimate:
+    """With a percentile interval from a stratified bootstrap: seeds are redrawn within each task."""
+    value = float(statistic(scores))
+    if min(map(len, scores)) < MIN_SEEDS:
+        return Estimate(value, None)
+    result = stats.bootstrap(
+        scores,
+        lambda *resampled, axis: statistic(resampled),
+        n_resamples=RESAMPLES,
+        batch=500,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    )
+    low, high = result.confidence_interval
+    return Estimate(value, (float(low), float(high)))

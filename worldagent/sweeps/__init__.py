@@ -1,0 +1,1 @@
+"""Many runs from one command, here or on Slurm."""

@@ -1,0 +1,54 @@
+"""Tasks x seeds x variants x grid, as a list of runs."""
+
+import itertools
+import math
+from collections import Counter
+from pathlib import Path
+
+from worldagent.config.merge import Setting, Settings, validate
+from worldagent.config.resolve import resolve, task_name
+from worldagent.errors import UserError
+from worldagent.runs.folder import file_name
+from worldagent.sweeps.job import Job
+
+MAX_RUNS = 10_000
+
+
+def plan_jobs(
+    logdir: Path,
+    files: Settings,
+    flags: Settings,
+    variants: dict[str, Settings],
+    axes: list[list[Settings]],
+    grid: dict[str, list[Setting]],
+) -> list[Job]:
+    """Later sources win: config files, the variant's file, flags, then the axes and the grid.
+
+    A run lives in logdir/VARIANT/TASK/seedN. Its grid values are part of VARIANT.
+    """
+    sizes = [len(variants) or 1, *map(len, axes), *map(len, grid.values())]
+    if math.prod(sizes) > MAX_RUNS:
+        raise UserError(f"this sweep has {math.prod(sizes):,} runs; the limit is {MAX_RUNS:,}")
+    jobs = []
+    # Whole comparisons finish first: the earliest axis changes slowest.
+    for chosen, (name, variant), values in itertools.product(
+        itertools.product(*axes), (variants or {"": {}}).items(), itertools.product(*grid.values())
+    ):
+        point = dict(zip(grid, values, strict=True))
+        settings = (
+            files | variant | flags | {k: v for each in chosen for k, v in each.items()} | point
+        )
+        config = resolve(validate(settings))
+        if not (config.domain or config.env):
+            raise UserError("name the environments: --tasks DOMAIN-TASK..., or --env ID...")
+        parts = [name, *(f"{field}={setting.value}" for field, setting in point.items())]
+        label = file_name("+".join(filter(None, parts))) or "default"
+        jobs.append(
+            Job(config, logdir / label / file_name(task_name(config)) / f"seed{config.seed}")
+        )
+    folder, count = Counter(job.folder for job in jobs).most_common(1)[0]
+    if count > 1:
+        raise UserError(
+            f"{count} runs would share {folder}: a task, seed or variant is given twice"
+        )
+    return jobs
