@@ -85,7 +85,7 @@ def main() -> None:
     flops = flops_per_update(agent, sampler.sample())
     began = time.perf_counter()
     compiled = config.runtime.compile and compile_update(agent, spec)
-    print(f"{task_name(config)} on {hardware.device}, {hardware.precision}, threads: {hardware.threads}")
+    print(task_name(config), hardware.device, hardware.precision, f"threads: {hardware.threads}")
     print(f"compiled in {time.perf_counter() - began:.0f} s" if compiled else "eager")
 
     if isinstance(env, PixelObservations):

@@ -33,6 +33,7 @@ def read(content):
         CLEAN.replace("\n", "  # why\n"),
         CLEAN.replace("2000", "2e3").replace("0.0001", "1e-4").replace("false", "off"),
         CLEAN.replace("2000", "2_000"),
+        CLEAN.replace(" ", "\xa0"),
         CLEAN.replace("2000", "02000"),
         CLEAN.replace("training:\n  learning_rate", "training.learning-rate"),
         f"---\n{CLEAN}sac:\nminutes: null\n",

@@ -51,7 +51,8 @@ def test_loading_needs_no_simulator_and_imports_nothing_that_the_checkpoint_name
     script = (
         "import sys; sys.modules['mujoco'] = sys.modules['dm_control'] = None\n"
         "import worldagent; assert 'torch' not in sys.modules\n"
-        "import numpy; print(worldagent.load('named.pt').act(numpy.zeros((3, 32, 32, 3), 'uint8')).shape)"
+        "import numpy; obs = numpy.zeros((3, 32, 32, 3), 'uint8')\n"
+        "print(worldagent.load('named.pt').act(obs).shape)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(6,)\n"
     assert not Path("imported").exists()

@@ -16,7 +16,8 @@ CLEAN = """method,observation,domain,task,env_steps,mean_return,std_return,seeds
 Caf\xe9 RL,pixels,cheetah,run,1000,12.5,1.5,10,"a paper, table 2"
 Caf\xe9 RL,pixels,cheetah,run,200000,1234.75,,,"a paper, table 2"
 """
-SPREADSHEET = """sep=;\r\nPublished scores;;\r\n;;\r\nMethod;Observation;Domain;Task;Env steps;Mean return;Source\r
+SPREADSHEET = """sep=;\r\nPublished scores;;\r\n;;\r
+Method;Observation;Domain;Task;Env steps;Mean return;Source\r
 Caf\xe9 RL;pixels;cheetah;run;1.000;12,5;a paper, table 2\r\n;;;;;;\r\n\r
 Caf\xe9 RL ; pixels;cheetah;run;2E+05;1.234,75;a paper, table 2\r\n"""
 

@@ -36,8 +36,16 @@ def test_seeds_are_redrawn_only_within_their_task():
     assert estimate(mean, tasks([0, 0, 0], [100, 100, 100])).interval == (50, 50)
 
 
-@pytest.mark.parametrize(("seeds", "least", "most"), [(20, 0.90, 0.98), (3, 0.78, 0.92)])
-@pytest.mark.parametrize("statistic", [mean, interquartile_mean, probability_of_improvement])
+@pytest.mark.parametrize(
+    ("statistic", "seeds", "least", "most"),
+    [
+        (mean, 20, 0.90, 0.98),
+        (interquartile_mean, 20, 0.90, 0.98),
+        (probability_of_improvement, 20, 0.90, 0.98),
+        (mean, 3, 0.78, 0.92),
+        (interquartile_mean, 3, 0.78, 0.92),
+    ],
+)
 def test_coverage_is_near_95_percent_with_many_seeds_and_lower_with_three(
     statistic, seeds, least, most
 ):

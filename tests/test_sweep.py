@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
+import submitit
 from helpers import TESTS, launch, rows, status, tiny, wait_for
 
 from worldagent import Config
@@ -66,7 +67,8 @@ def test_variants_and_grids_multiply(cli, monkeypatch):
         lambda jobs: ((planned.append(j) or j, Outcome("finished")) for j in jobs),
     )
     Path("wide.yaml").write_text("sac:\n  hidden_size: 512\nsteps: 7")
-    flags = "--tasks walker-walk ball_in_cup-catch --seeds 3 4 --logdir s --steps 9 --variant ../a=wide.yaml"
+    flags = "--tasks walker-walk ball_in_cup-catch --seeds 3 4 --logdir s --steps 9"
+    flags += " --variant ../a=wide.yaml"
     cli(
         "sweep",
         *flags.split(),
@@ -149,8 +151,6 @@ def test_the_batch_script_asks_for_the_resources(cli, monkeypatch):
 
 
 def test_a_preempted_job_checkpoints_and_requeues():
-    import submitit
-
     executor = submitit.LocalExecutor("slurm", max_num_timeout=3)
     executor.update_parameters(timeout_min=5)
     config = tiny(env="toys:StateDot-v0", observation="state", steps=2000, checkpoint__every=100)

@@ -28,7 +28,7 @@ class Dot(gymnasium.Env):
         return self.observe(), self.reward(), False, self.time == self.length, {}
 
     def reward(self):
-        return max(0.0, 1 - 2 * abs(self.x))
+        return max(0.0, 1 - 4 * self.x**2)
 
     def observe(self):
         return self.render()

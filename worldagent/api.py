@@ -38,7 +38,7 @@ def resume(
 
 
 def make_env(run: str | Path, env_fn: EnvFunction | None = None) -> Env:
-    """The run's environment, wrapped as in training. A run trained on an `env_fn` needs it again."""
+    """The run's environment, wrapped as in training. A run on an `env_fn` needs it again."""
     return TrainedAgent(run).make_env(FINE_VIDEO, env_fn)
 
 
@@ -84,7 +84,7 @@ class LoadedModel:
         return latents.reshape(*checked.shape[: -len(shape)], -1)
 
     def observe(self, latents: ArrayLike, actions: ArrayLike = ()) -> LatentState:
-        """The state after real steps: latents [T + 1, B, Z] and the actions [T, B, A] between them."""
+        """The state after real steps: latents [T + 1, B, Z], with actions [T, B, A] between."""
         seen, taken = _floats(latents), _floats(actions)
         if seen.ndim != 3 or seen.shape[-1] != self._networks.encoder.latent_size:
             raise UserError(f"latents must have shape [T + 1, B, Z], not {list(seen.shape)}")
@@ -114,7 +114,8 @@ def _observations(obs: ArrayLike, spec: EnvSpec) -> np.ndarray:
     if array.shape[-len(shape) :] != shape or (spec.has_pixels and array.dtype != np.uint8):
         kind = "uint8 frames" if spec.has_pixels else "states"
         raise UserError(
-            f"expected {kind} of shape {shape}, as make_env gives, not {array.dtype} of shape {array.shape}"
+            f"expected {kind} of shape {shape}, as make_env gives, "
+            f"not {array.dtype} of shape {array.shape}"
         )
     return np.ascontiguousarray(array, np.uint8 if spec.has_pixels else np.float32)
 

@@ -57,7 +57,7 @@ def build_agent(config: Config, spec: EnvSpec, hardware: Hardware) -> Agent:
     torch.manual_seed(derive_seed(config.seed, "agent"))
     networks = build_networks(config, spec, hardware.device)
     sac = Sac(networks, config.sac)
-    imagines = extremes(config.imagination.weight)[1] > 0
+    imagines = config.imagination.enabled
     objective = Imagination(sac, config.imagination) if imagines else ActorObjective(sac)
     latent_losses = _latent_losses(config, spec, networks.encoder.latent_size).to(hardware.device)
     return Agent(config, objective, latent_losses, bf16=hardware.bf16)

@@ -46,7 +46,7 @@ class TrainedAgent:
         config = self.config
         if not (config.domain or config.env or env_fn):
             raise UserError(
-                f"{self.run} was trained on an env_fn; pass it to worldagent.make_env(run, env_fn=...)"
+                f"{self.run} was trained on an env_fn; pass it to worldagent.make_env(run, env_fn)"
             )
         if config.env and ":" in config.env:
             notify(f"Importing the module {config.env.rpartition(':')[0]!r}, which this run names.")

@@ -88,4 +88,5 @@ def _memory() -> str:
     pixels = _CHEETAH.pixels
     spec = EnvSpec((pixels.stack, pixels.size, pixels.size, 3), action_size=6, reward_bound=0)
     check_memory(_CHEETAH, spec)
-    return f"{memory_limit() / 1e9:.1f} GB; the default replay takes {replay_bytes(_CHEETAH, spec) / 1e9:.1f} GB"
+    limit, replay = memory_limit() / 1e9, replay_bytes(_CHEETAH, spec) / 1e9
+    return f"{limit:.1f} GB; the default replay takes {replay:.1f} GB"

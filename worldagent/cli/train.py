@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from worldagent.cli.settings import add_setting_flags, file_settings, flag_settings
+from worldagent.config.idle import check_flags_act
 from worldagent.config.merge import validate
 
 
@@ -16,6 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     settings = file_settings(args.config) | flag_settings(args)
     config = None if args.resume else validate(settings)
+    if config is not None:
+        check_flags_act(config, flag_settings(args))
 
     from worldagent.training import session
 

@@ -23,7 +23,8 @@ def dump(config: Config) -> str:
 
 
 def read(path: Path) -> Settings:
-    root = _parse(read_text(path, MAX_BYTES), path)
+    # Text pasted from a web page brings no-break spaces.
+    root = _parse(read_text(path, MAX_BYTES).replace("\xa0", " "), path)
     if root is None or _is_null(root):
         return {}
     if not isinstance(root, yaml.MappingNode):

@@ -30,7 +30,7 @@ FIELDS = dict(_walk(Config))
 
 
 def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         if isinstance(value, Mapping):
             flat |= {f"{key}.{name}": inner for name, inner in flatten(value).items()}

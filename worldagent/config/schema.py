@@ -115,11 +115,15 @@ class SacConfig(Section):
 
 class ImaginationConfig(Section):
     weight: FractionSchedule = 0.0
-    """Share of imagined rollouts in the actor's objective. At 0 there are none. Takes a schedule."""
+    """Share of imagined rollouts in the actor's objective; 0 for none. Takes a schedule."""
     horizon: Horizon = 3
     """Agent steps in a rollout."""
     trace_decay: Fraction = 0.95
     """The lambda of the lambda-returns."""
+
+    @property
+    def enabled(self) -> bool:
+        return extremes(self.weight)[1] > 0
 
 
 class PlannerConfig(Section):
@@ -217,8 +221,7 @@ class Config(Section):
             raise ValueError("model.coarse_stride must not exceed model.horizon")
         if self.planner.elites > self.planner.samples:
             raise ValueError("planner.elites must not exceed planner.samples")
-        imagines = extremes(self.imagination.weight)[1] > 0
         plans = "planner" in (self.explore.policy, self.eval.policy)
-        if self.model.weight == 0 and (imagines or plans):
+        if self.model.weight == 0 and (self.imagination.enabled or plans):
             raise ValueError("imagination and the planner need a world model: model.weight is 0")
         return self

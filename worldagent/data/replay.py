@@ -20,7 +20,7 @@ class Replay:
         self.capacity = capacity
         self.padding = padding if spec.has_pixels else 0
         self.count = 0
-        self.columns = {
+        self.columns: Rows = {
             name: np.zeros((capacity, *shape), dtype)
             for name, (shape, dtype) in _layout(spec, self.padding).items()
         }

@@ -22,7 +22,7 @@ class BatchShape:
 
 
 class Sampler:
-    """Every transition starts a window equally often; windows that meet an episode's end are masked.
+    """Every transition starts a window equally often. Steps past an episode's end are masked.
 
     The later observation lies a random 1 to `horizon` steps ahead. So every step of an open-loop
     prediction gets a target, at the price of one encoded observation.

@@ -1,4 +1,4 @@
-"""A small decoder from latents to pictures. It is fitted on demand and teaches the agent nothing."""
+"""A small decoder from latents to pictures, fitted on demand. It teaches the agent nothing."""
 
 import torch
 from torch import Tensor, nn

@@ -27,7 +27,7 @@ class Episode(NamedTuple):
 def record_episode(env: Env, policy: Policy, networks: Networks, seed: int) -> Episode:
     simulator: Any = env.unwrapped
     read_truth = getattr(simulator, "joint_state", dict)
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (*moment, resize(rendered_frame(env), PICTURE_SIZE), read_truth())
         for moment in play(env, policy, seed)
     ]

@@ -1,6 +1,6 @@
 """Linear probes: how much of something can be read from the latent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -27,18 +27,21 @@ def r_squared(fitted: Pairs, held_out: Pairs) -> float:
 
 
 def probe_latents(fitted: Sequence[Episode], held_out: Sequence[Episode]) -> dict[str, float]:
-    def probe(target: Callable[[Episode], Tensor], lag: int = 0) -> float:
-        def pairs(episodes: Sequence[Episode]) -> Pairs:
-            inputs = [episode.latent[lag:] for episode in episodes]
-            targets = [target(episode)[: -lag or None] for episode in episodes]
-            return torch.cat(inputs), torch.cat(targets)
-
-        return r_squared(pairs(fitted), pairs(held_out))
-
     scores = {
-        name: probe(lambda episode, name=name: episode.truth[name]) for name in fitted[0].truth
-    }  # type: ignore[misc]
-    shortest = min(max(len(each.action) for each in episodes) for episodes in (fitted, held_out))
-    for lag in (lag for lag in LAGS if lag < shortest):
-        scores[f"latent at t-{lag}"] = probe(lambda episode: episode.latent, lag)
+        name: r_squared(_with_truth(fitted, name), _with_truth(held_out, name))
+        for name in fitted[0].truth
+    }
+    longest = min(max(len(each.action) for each in episodes) for episodes in (fitted, held_out))
+    for lag in (lag for lag in LAGS if lag < longest):
+        scores[f"latent at t-{lag}"] = r_squared(_with_past(fitted, lag), _with_past(held_out, lag))
     return scores
+
+
+def _with_truth(episodes: Sequence[Episode], name: str) -> Pairs:
+    return torch.cat([e.latent for e in episodes]), torch.cat([e.truth[name] for e in episodes])
+
+
+def _with_past(episodes: Sequence[Episode], lag: int) -> Pairs:
+    return torch.cat([e.latent[lag:] for e in episodes]), torch.cat(
+        [e.latent[:-lag] for e in episodes]
+    )

@@ -10,7 +10,7 @@ from worldagent.types import Batch, Gaussian, Metrics
 
 
 class ClubLoss(nn.Module):
-    """Penalises I(observation; latent). The encoder is the true conditional, so nothing is fitted."""
+    """Penalises I(observation; latent). The encoder is the true conditional: nothing is fitted."""
 
     def forward(
         self, encoded: Gaussian, latent: Tensor, batch: Batch, scheduled: Scheduled

@@ -20,7 +20,7 @@ class Counts:
 
 
 class Collector:
-    """An episode is its seed and its actions, which is how one in progress is saved and restored."""
+    """An episode in progress is saved as its seed and actions, and restored by acting again."""
 
     def __init__(self, env: Env, policy: Policy, replay: Replay, seed: int) -> None:
         self._env = env

@@ -3,10 +3,12 @@
 import math
 import sys
 import time
+from typing import Never
 
 from tqdm import tqdm
 
 from worldagent.config.schema import Config
+from worldagent.errors import notify
 
 
 class Progress:
@@ -15,8 +17,9 @@ class Progress:
         self._max_env_steps = config.steps or math.inf
         self._max_seconds = 60 * (config.minutes or math.inf)
         self._started = started
-        self._bar: tqdm[None] | None = None  # type: ignore[type-var]
-        self._first = self._latest = (0, 0.0)
+        self._bar: tqdm[Never] | None = None
+        self._first: tuple[int, float] | None = None  # env_steps and seconds when stepping began
+        self._shown_at = 0.0
         self.earlier_seconds = 0.0
 
     @property
@@ -28,24 +31,25 @@ class Progress:
         return env_steps >= self._max_env_steps or self.seconds >= self._max_seconds
 
     def show(self, env_steps: int, returns: dict[str, float]) -> None:
-        seconds = self.seconds
-        if self._bar is None:
-            self._bar = tqdm(
-                total=1, bar_format="{percentage:3.0f}%|{bar:20}| {desc}", delay=1, leave=False
-            )
-            self._first = self._latest = (env_steps, seconds)
-        # A log file gets far fewer lines than a terminal.
-        if seconds - self._latest[1] < (1 if sys.stderr.isatty() else 30):
+        """A bar on a terminal, and now and then a line in a log file."""
+        seconds, on_terminal = self.seconds, sys.stderr.isatty()
+        if self._first is None:
+            self._first, self._shown_at = (env_steps, seconds), seconds
+        if seconds - self._shown_at < (1 if on_terminal else 30):
             return
-        self._latest = (env_steps, seconds)
+        self._shown_at = seconds
         rate = (env_steps - self._first[0]) / (seconds - self._first[1])
         left = max(0, min((self._max_env_steps - env_steps) / rate, self._max_seconds - seconds))
         parts = [f"{env_steps:,} steps", f"{rate:.0f} steps/s"]
         parts += [f"{name} {value:.0f}" for name, value in returns.items()]
-        self._bar.set_description_str(
-            ", ".join([*parts, f"{tqdm.format_interval(left)} left"]), False
-        )
-        self._bar.update(seconds / (seconds + left) - self._bar.n)
+        text = ", ".join([*parts, f"{tqdm.format_interval(left)} left"])
+        if not on_terminal:
+            notify(text)
+            return
+        if self._bar is None:
+            self._bar = tqdm(total=1, bar_format="{percentage:3.0f}%|{bar:10}| {desc}", leave=False)
+        self._bar.n = seconds / (seconds + left)
+        self._bar.set_description_str(text)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -55,7 +55,7 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from returning each update's buffers to the kernel, only to fault them in again."""
+    """Stop glibc from handing back each update's buffers, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

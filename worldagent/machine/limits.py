@@ -32,7 +32,7 @@ def memory_limit() -> int:
 
 
 def _cgroup_values(name: str, controller: str = "") -> Iterator[str]:
-    """The file's text in this process's cgroup and those above it. Version 2 names no controller."""
+    """The file's text in this process's cgroup and its parents. Version 2 has no controller."""
     lines = CGROUP_MEMBERSHIP.read_text().splitlines() if CGROUP_MEMBERSHIP.exists() else []
     for _, controllers, group in (line.split(":", 2) for line in lines):
         if controller in controllers.split(","):

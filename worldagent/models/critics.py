@@ -19,9 +19,8 @@ class TwinCritics(nn.Module):
 
     def __init__(self, input_size: int, config: SacConfig, max_value: float) -> None:
         super().__init__()
-        self.limit = 1.05 * math.sqrt(max_value)
-        self.bin_width = 2 * self.limit / config.bins
-        edges = torch.linspace(-self.limit, self.limit, config.bins + 1)
+        limit = 1.05 * math.sqrt(max_value)
+        edges = torch.linspace(-limit, limit, config.bins + 1)
         centres = (edges[1:] + edges[:-1]) / 2
         self.register_buffer("edges", edges, persistent=False)
         self.register_buffer("bin_values", centres * centres.abs(), persistent=False)
@@ -40,8 +39,8 @@ class TwinCritics(nn.Module):
 
     def loss(self, latent: Tensor, action: Tensor, target: Tensor) -> Tensor:
         """Cross-entropy [...] against the smoothed target values [...], averaged over the twins."""
-        root = (target.sign() * target.abs().sqrt()).clamp(-self.limit, self.limit)
-        std = SMOOTHING * self.bin_width
+        root = (target.sign() * target.abs().sqrt()).clamp(self.edges[0], self.edges[-1])
+        std = SMOOTHING * (self.edges[1] - self.edges[0])
         below = torch.erf((self.edges - root[..., None]) / (std * math.sqrt(2)))
         mass = (below[..., 1:] - below[..., :-1]) / (below[..., -1:] - below[..., :1])
         return -(mass * self.logits(latent, action).log_softmax(-1)).sum(-1).mean(0)

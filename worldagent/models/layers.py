@@ -15,4 +15,4 @@ def hidden_layers(*sizes: int) -> nn.Sequential:
 
 def mlp(*sizes: int) -> nn.Sequential:
     """Hidden layers, then a plain Linear to the last size."""
-    return hidden_layers(*sizes[:-1]).append(nn.Linear(*sizes[-2:]))
+    return hidden_layers(*sizes[:-1]).append(nn.Linear(sizes[-2], sizes[-1]))

@@ -2,7 +2,7 @@
 
 import io
 import textwrap
-from typing import Literal
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -51,7 +51,11 @@ def draw_curves(
         axes.spines[["top", "right"]].set_visible(False)
         if legend:
             labels = [textwrap.fill(name, 34) for name in legend]
-            placing = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 2}
+            placing: dict[str, Any] = {
+                "loc": "upper center",
+                "bbox_to_anchor": (0.5, -0.2),
+                "ncols": 2,
+            }
             axes.legend(legend.values(), labels, frameon=False, fontsize=8, **placing)
         return {name: _encode(figure, name) for name in formats}
 

@@ -20,13 +20,15 @@ def to_html(table: Table) -> str:
     body = "".join(
         f"<tr>{''.join(f'<td>{escape(str(cell))}</td>' for cell in row)}</tr>" for row in table.rows
     )
-    return f'{caption}<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    grid = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return f'{caption}<div class="scroll">{grid}</div>'
 
 
 def to_csv(table: Table) -> str:
     output = io.StringIO()
-    rows = [table.header, *([_defuse(cell) for cell in row] for row in table.rows)]
-    csv.writer(output, lineterminator="\n").writerows(rows)
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(table.header)
+    writer.writerows(map(_defuse, row) for row in table.rows)
     return output.getvalue()
 
 

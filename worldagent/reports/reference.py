@@ -28,6 +28,8 @@ class Reference(NamedTuple):
 
 def read_references(path: Path) -> list[Reference]:
     rows = _rows(read_text(path, MAX_BYTES), path)
+    if not rows:
+        raise UserError(f"{path} has no rows below its header")
     decimal_mark = _decimal_mark([row["mean_return"] for _, row in rows])
     curves: dict[tuple[str, str, str], dict[int, float]] = defaultdict(dict)
     sources: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)

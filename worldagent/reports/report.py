@@ -125,12 +125,12 @@ def _warnings(variants: list[Variant]) -> Iterator[str]:
     runs = [run for variant in variants for run in variant.runs]
     if unfinished := sum(not run.finished for run in runs):
         yield (
-            f"Unfinished runs: {unfinished} of {len(runs)}. They count only at the steps where they "
-            "were evaluated, and never at the end."
+            f"Unfinished runs: {unfinished} of {len(runs)}. They count only at the steps where "
+            "they were evaluated, and never at the end."
         )
     for variant in variants:
         for (task, seed), count in Counter(
             (run.task, run.config.seed) for run in variant.runs
         ).items():
             if count > 1:
-                yield f"{variant.name} has {count} runs of {task} with seed {seed}; they are not independent."
+                yield f"{variant.name} has {count} runs of {task} that share the seed {seed}."

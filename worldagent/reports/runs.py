@@ -33,7 +33,7 @@ class Run:
         return self.status == "finished"
 
     def score(self, env_steps: int | None) -> float | None:
-        """The evaluation at `env_steps` or, for None, a finished run's last. Nothing is estimated."""
+        """The evaluation at `env_steps` or, for None, a finished run's last. Never estimated."""
         if env_steps is None:
             return float(self.returns[-1]) if self.finished and len(self.returns) else None
         # An evaluation falls on the first agent step at or past its multiple.

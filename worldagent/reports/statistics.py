@@ -44,7 +44,7 @@ def probability_of_improvement(scores: Scores) -> np.ndarray:
 
 
 def estimate(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> Estimate:
-    """With a percentile interval from a stratified bootstrap: seeds are redrawn within each task."""
+    """With a percentile interval from a bootstrap that redraws seeds within each task."""
     value = float(statistic(scores))
     if min(map(len, scores)) < MIN_SEEDS:
         return Estimate(value, None)

@@ -116,7 +116,7 @@ def runs_table(variants: list[Variant]) -> Table:
 
 
 def curves_table(variants: list[Variant]) -> Table:
-    rows = [
+    rows: list[list[Cell]] = [
         [
             variant.name,
             run.task,

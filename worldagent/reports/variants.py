@@ -35,7 +35,7 @@ class Variant:
 
 
 def group_variants(runs: list[Run]) -> list[Variant]:
-    """A variant takes its name from a sweep's folder, or else from the settings that set it apart."""
+    """A variant is named after a sweep's folder, or else by the settings that set it apart."""
     settings = _comparable_settings(runs)
     differing = [
         name for name in settings[runs[0]] if len({each[name] for each in settings.values()}) > 1

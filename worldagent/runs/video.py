@@ -39,7 +39,7 @@ def _encode_mp4(frames: Frames, fps: float) -> bytes:
             path, fps=fps, macro_block_size=2, quality=None, output_params=options
         ) as writer:
             for frame in frames:
-                writer.append_data(_for_people(frame))  # type: ignore[attr-defined]
+                writer.append_data(_for_people(frame))
         return path.read_bytes()
 
 

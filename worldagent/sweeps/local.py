@@ -4,23 +4,21 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from worldagent.errors import notify
-from worldagent.machine.limits import available_cores, default_threads
+from worldagent.machine.limits import MAX_DEFAULT_THREADS, available_cores
 from worldagent.machine.stopping import StopRequest
 from worldagent.sweeps.job import Job, Outcome
 
 
 def share_cores(jobs: list[Job], cores: int) -> tuple[int, int]:
     """How many runs go at once, and the threads of a run that does not set its own."""
-    threads = max(1, min(cores // len(jobs), default_threads()))
+    threads = max(1, min(cores // len(jobs), MAX_DEFAULT_THREADS))
     widest = max(job.config.threads or threads for job in jobs)
     return max(1, cores // widest), threads
 
 
 def run_locally(jobs: list[Job]) -> Generator[tuple[Job, Outcome], None, None]:
     workers, threads = share_cores(jobs, available_cores())
-    notify(
-        f"{len(jobs)} runs, {min(workers, len(jobs))} at a time. Each one's output is in its .log file."
-    )
+    notify(f"{len(jobs)} runs, {min(workers, len(jobs))} at a time, each with a .log file.")
     with StopRequest().listening(), ThreadPoolExecutor(workers) as pool:
         try:
             running = {pool.submit(job.run, threads): job for job in jobs}

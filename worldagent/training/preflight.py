@@ -1,6 +1,6 @@
 """What is checked and shown before a run begins."""
 
-from worldagent.config.merge import FIELDS, differences
+from worldagent.config.merge import differences
 from worldagent.config.resolve import action_repeat, resolve, task_name
 from worldagent.config.schema import Config
 from worldagent.data.replay import Replay
@@ -40,20 +40,6 @@ def check_resumable(stored: Config, wanted: Config) -> None:
         raise UserError(f"a resumed run cannot change these settings: {'; '.join(fixed)}")
 
 
-def check_settings_apply(config: Config) -> None:
-    """Refuse a changed setting that this kind of environment would ignore."""
-    if config.domain:
-        idle, reason = ["pixels.source"], "dm_control tasks"
-    else:
-        idle, reason = ["pixels.rendering", "pixels.supersample", "pixels.camera"], "Gymnasium envs"
-    if config.observation == "state":
-        pixels = [name for name in FIELDS if name.startswith(("pixels.", "encoder."))]
-        idle = [name for name in pixels if not (config.domain and name == "pixels.camera")]
-        reason = "learning from states"
-    if changed := [name for name in differences(Config(), config) if name in idle]:
-        raise UserError(f"{', '.join(changed)} would have no effect on {reason}; leave it unset")
-
-
 def first_screen(config: Config, spec: EnvSpec, hardware: Hardware, folder: RunFolder) -> str:
     shape = " x ".join(map(str, spec.observation_shape))
     budgets = [f"{config.steps:,} env steps"] if config.steps else []
@@ -61,6 +47,7 @@ def first_screen(config: Config, spec: EnvSpec, hardware: Hardware, folder: RunF
     rendering = (
         f", {config.pixels.rendering} rendering" if config.domain and spec.has_pixels else ""
     )
+    gigabytes = replay_bytes(config, spec) / 1e9
     lines = {
         "task": f"{task_name(config)}, {config.observation} {shape}, "
         f"action repeat {action_repeat(config)}, seed {config.seed}",
@@ -68,7 +55,7 @@ def first_screen(config: Config, spec: EnvSpec, hardware: Hardware, folder: RunF
         "device": f"{hardware.device}, threads: {hardware.threads}",
         "precision": hardware.precision,
         "renderer": choose_renderer() + rendering,
-        "replay": f"{config.replay.capacity:,} agent steps, {replay_bytes(config, spec) / 1e9:.2f} GB when full",
+        "replay": f"{config.replay.capacity:,} agent steps, {gigabytes:.2f} GB when full",
         "run folder": str(folder.path),
     }
     return "\n".join(f"{name:<11}{text}" for name, text in lines.items())

@@ -30,7 +30,6 @@ def start(config: Config, env_fn: EnvFunction | None, started: float) -> Path:
     """Train in a new folder, which is made only once the settings are known to work."""
     if config.logdir:
         RunFolder(config.logdir).require_unused()
-    preflight.check_settings_apply(config)
     with ExitStack() as resources:
         session = Session(resolve(config), env_fn, started, resources)
         named = config.logdir and RunFolder(config.logdir)

@@ -1,0 +1,5 @@
+# The encoder learns from the critics, past actions and CLUB alone.
+model:
+  weight: 0
+imagination:
+  weight: 0
