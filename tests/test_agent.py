@@ -90,7 +90,7 @@ def test_an_update_moves_every_parameter_and_the_targets_follow(changes):
 
 
 def test_a_model_of_weight_zero_is_not_trained():
-    agent, batch = make_agent(model__weight=0)
+    agent, batch = make_agent(model__weight=0, imagination__weight=0)
     before = parts(agent)["gru"].clone()
     assert "loss/latent" not in agent.update(batch, 0)
     assert torch.equal(parts(agent)["gru"], before)

@@ -96,7 +96,9 @@ def test_a_bad_checkpoint_is_refused_by_name(spoil, message, cheetah, cli):
 
 
 def test_a_run_without_a_model_is_refused_where_one_is_needed(cli):
-    run = worldagent.train(tiny(env="toys:Dot-v0", model__weight=0, steps=10))
+    run = worldagent.train(
+        tiny(env="toys:Dot-v0", model__weight=0, imagination__weight=0, steps=10)
+    )
     with pytest.raises(ValueError, match="no world model"):
         worldagent.load_model(run)
     for command in (["eval", run, "--policy", "planner"], ["dream", run, "--video", "a.mp4"]):

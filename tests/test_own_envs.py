@@ -133,6 +133,15 @@ def test_an_endless_env_is_cut_by_the_time_limit():
     assert rows(run)[-1]["eval/returns"] == [30]
 
 
+def test_a_render_that_fails_costs_only_the_videos(capsys):
+    class Blind(StateDot):
+        def render(self):
+            raise RuntimeError("no display")
+
+    run = worldagent.train(tiny(observation="state", eval__video=True), lambda: Blind("rgb_array"))
+    assert "no videos: no display" in capsys.readouterr().err and rows(run, "eval/return")
+
+
 def test_one_env_cannot_serve_both_training_and_evaluation():
     env = Dot()
     with pytest.raises(UserError, match="new environment"):

@@ -97,7 +97,7 @@ def poison(agent, *_):
     ("fault", "message"),
     [
         ((Collector, "step", 141, fill_disk), "No space left"),
-        ((Agent, "training_state", 3, fill_disk), "No space left"),
+        ((Agent, "training_state", 7, fill_disk), "No space left"),
         ((Agent, "update", 22, poison), "not finite: loss/critic"),
     ],
     ids=["between saves", "between replay and checkpoint", "NaN"],
@@ -105,7 +105,7 @@ def poison(agent, *_):
 def test_a_failed_run_names_the_cause_and_resumes_without_doubling_back(
     fault, message, monkeypatch
 ):
-    config = tiny(steps=200, eval__every=60, **TOY)
+    config = tiny(steps=200, eval__every=50, **TOY)
     whole = worldagent.train(config)
     interfere(monkeypatch, *fault)
     with pytest.raises(RunError, match=message):
@@ -156,6 +156,9 @@ def test_without_a_checkpoint_the_run_starts_again_and_says_so(cli):
     whole = worldagent.train(tiny(**TOY))
     shutil.copytree(whole, "run")
     Path("run/checkpoint.pt").unlink()
+    code, _, error = cli("train", "--resume", "run")
+    assert code == 2 and "put it back" in error
+    RunFolder(Path("run")).update_record(has_checkpoint=False)
     assert "starts again" in cli("train", "--resume", "run")[2]
     assert same_weights(whole, "run") and curve("run") == curve(whole)
     assert len(rows("run")) == len(rows(whole))
@@ -178,7 +181,10 @@ def test_flags_on_a_resume_act_or_are_refused(cli):
     before = len(rows(run))
     code, _, error = cli("train", "--resume", run, "--sac.hidden-size", 64, "--steps", 200)
     assert code == 2 and "sac.hidden_size is 32 in the run, not 64" in error
+    code, _, error = cli("train", "--resume", run, "--steps", 50)
+    assert code == 2 and "budgets are totals" in error and RunFolder(run).read_config().steps == 100
     code, _, error = cli("train", "--resume", run)
+    assert "Importing the module 'toys'" in error
     assert code == 0 and "budget is spent" in error and len(rows(run)) == before
     assert cli("train", "--resume", run, "--steps", 120, "--eval.episodes", 3)[0] == 0
     assert (rows(run)[-1]["env_steps"], len(rows(run)[-1]["eval/returns"])) == (120, 3)

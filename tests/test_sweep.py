@@ -11,7 +11,7 @@ from worldagent.cli import sweep
 from worldagent.config import files
 from worldagent.sweeps import slurm
 from worldagent.sweeps.job import Job, Outcome
-from worldagent.sweeps.local import share_cores
+from worldagent.sweeps.local import runs_that_fit, share_cores
 
 
 @pytest.fixture(autouse=True)
@@ -98,6 +98,7 @@ def test_variants_and_grids_multiply(cli, monkeypatch):
         ("--tasks a-b --seeds 0 --seed 1", "two flags"),
         ("--tasks a-b --grid sac.bnis=1", "nearest: sac.bins"),
         ("--tasks a-b --grid sac.bins=32,1", "sac.bins is '1'"),
+        ("--tasks a-b --grid model.coarse_size=8,16", "no effect"),
         ("--tasks a-b --variant lonely", "equals sign"),
         (f"--tasks a-b --seeds {'0 ' * 101} --grid steps={'1,' * 100}1", "the limit is 10,000"),
     ],
@@ -120,6 +121,11 @@ def test_a_mistake_stops_the_sweep_before_it_starts(flags, message, cli):
 )
 def test_cores_are_filled_and_not_oversubscribed(runs, threads, cores, expected):
     assert share_cores([Job(Config(threads=threads), Path("run"))] * runs, cores) == expected
+
+
+def test_no_more_runs_go_at_once_than_fit_in_memory():
+    jobs = [Job(Config(), Path("run"))] * 16
+    assert [runs_that_fit(jobs, gigabytes * 10**9) for gigabytes in (1, 16)] == [1, 8]
 
 
 def test_the_batch_script_asks_for_the_resources(cli, monkeypatch):

@@ -9,8 +9,8 @@ import torch
 from worldagent import build
 from worldagent.config.merge import replace
 from worldagent.config.schema import Config
-from worldagent.envs.make import EnvFunction, make_env, spec_of
-from worldagent.errors import UserError, notify
+from worldagent.envs.make import EnvFunction, announce_import, make_env, spec_of
+from worldagent.errors import UserError
 from worldagent.machine.hardware import choose_hardware
 from worldagent.runs import checkpoint
 from worldagent.types import Env, Picture, Policy
@@ -48,8 +48,7 @@ class TrainedAgent:
             raise UserError(
                 f"{self.run} was trained on an env_fn; pass it to worldagent.make_env(run, env_fn)"
             )
-        if config.env and ":" in config.env:
-            notify(f"Importing the module {config.env.rpartition(':')[0]!r}, which this run names.")
+        announce_import(config)
         env = make_env(config, env_fn, video)
         if (spec := spec_of(env, config)) != self.spec:
             raise UserError(f"{self.run} was trained on {self.spec}, but the environment is {spec}")

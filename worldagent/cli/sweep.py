@@ -57,18 +57,17 @@ def run(args: argparse.Namespace) -> int:
     variants = {
         name: files.read(Path(path)) for name, path in _pairs(args.variant, "--variant").items()
     }
+    folder = args.folder.expanduser()
     axes = [axis for axis in (seeds, tasks) if axis]
     swept = [*grid, *(name for axis in axes for name in axis[0])]
     if twice := [name for name, count in Counter([*swept, *flags]).items() if count > 1]:
         raise UserError(f"{twice[0]} is set by two flags; leave one out")
-    jobs = plan_jobs(args.folder, file_settings(args.config), flags, variants, axes, grid)
+    jobs = plan_jobs(folder, file_settings(args.config), flags, variants, axes, grid)
 
     asked = {name: getattr(args, f"slurm.{name}") for name in Resources._fields}
     resources = {name: value for name, value in asked.items() if value is not None}
     on_slurm = args.slurm or resources
-    outcomes = (
-        run_on_slurm(jobs, args.folder, Resources(**resources)) if on_slurm else run_locally(jobs)
-    )
+    outcomes = run_on_slurm(jobs, folder, Resources(**resources)) if on_slurm else run_locally(jobs)
     counts: Counter[str] = Counter()
     with closing(outcomes):
         for job, (status, detail) in outcomes:

@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     settings = file_settings(args.config) | flag_settings(args)
     config = None if args.resume else validate(settings)
     if config is not None:
-        check_flags_act(config, flag_settings(args))
+        check_flags_act([config], flag_settings(args))
 
     from worldagent.training import session
 

@@ -1,11 +1,22 @@
 """Refuses a flag that the run would ignore. A file may hold any setting, as a stored one does."""
 
+from collections.abc import Sequence
+
 from worldagent.config.merge import Settings
 from worldagent.config.schema import Config
 from worldagent.errors import UserError
 
 
-def check_flags_act(config: Config, flags: Settings) -> None:
+def check_flags_act(configs: Sequence[Config], flags: Settings) -> None:
+    """In a sweep it is enough that a flag acts on one run."""
+    for name, (_, flag) in flags.items():
+        if all(reasons := [_why_idle(config, name) for config in configs]):
+            raise UserError(f"{flag}: {name} has no effect {reasons[0]}; leave it out")
+
+
+def _why_idle(config: Config, name: str) -> str | None:
+    if name == "pixels.camera" and config.domain:
+        return None  # It films the videos too.
     on_states = config.observation == "state"
     rules = [
         (
@@ -22,9 +33,4 @@ def check_flags_act(config: Config, flags: Settings) -> None:
         ),
         (config.model.coarse_stride == 1, ("model.coarse_size",), "without model.coarse_stride"),
     ]
-    for name, (_, flag) in flags.items():
-        if name == "pixels.camera" and config.domain:
-            continue  # It films the videos too.
-        for applies, prefixes, reason in rules:
-            if applies and name.startswith(prefixes):
-                raise UserError(f"{flag} has no effect {reason}; leave it out")
+    return next((why for applies, names, why in rules if applies and name.startswith(names)), None)

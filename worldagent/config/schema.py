@@ -45,7 +45,7 @@ class ReplayConfig(Section):
 
 
 class TrainingConfig(Section):
-    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 96
+    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 64
     """Windows in an update."""
     update_every: Count = 4
     """Agent steps between updates."""
@@ -114,7 +114,7 @@ class SacConfig(Section):
 
 
 class ImaginationConfig(Section):
-    weight: FractionSchedule = 0.0
+    weight: FractionSchedule = 0.5
     """Share of imagined rollouts in the actor's objective; 0 for none. Takes a schedule."""
     horizon: Horizon = 3
     """Agent steps in a rollout."""

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from worldagent.config.resolve import action_repeat, camera
 from worldagent.config.schema import Config
 from worldagent.envs.actions import RepeatedUnitActions
 from worldagent.envs.gymnasium_envs import check_api, make_by_id
+from worldagent.envs.images import rendered_frame
 from worldagent.envs.observations import (
     AnyEnv,
     FrameSource,
@@ -16,7 +18,7 @@ from worldagent.envs.observations import (
     StateObservations,
     frame_source,
 )
-from worldagent.errors import UserError, first_line
+from worldagent.errors import UserError, first_line, notify
 from worldagent.machine.renderer import choose_renderer, require_renderer
 from worldagent.types import Env, EnvSpec, Picture
 
@@ -45,6 +47,12 @@ def make_env(
     raise UserError("name an environment: --domain and --task, or --env; in Python, pass env_fn")
 
 
+def announce_import(config: Config) -> None:
+    """Call before making the env of a stored run, whose author may not be the user."""
+    if config.env and ":" in config.env:
+        notify(f"Importing the module {config.env.rpartition(':')[0]!r}, which this run names.")
+
+
 def spec_of(env: Env, config: Config) -> EnvSpec:
     assert env.observation_space.shape and env.action_space.shape
     # Every dm_control reward lies in [0, 1].
@@ -59,8 +67,8 @@ def why_no_video(env: Env, config: Config) -> str | None:
         return 'the environment\'s render_mode is not "rgb_array"'
     try:
         env.reset(seed=0)
-        env.render()
-    except (gymnasium.error.DependencyNotInstalled, NotImplementedError) as error:
+        rendered_frame(env)
+    except Exception as error:  # Renderers fail in their own ways, and training needs no video.
         return first_line(error)
     return None
 
@@ -89,6 +97,11 @@ def _control_suite(
 def _wrap(config: Config, env: AnyEnv, source: FrameSource | None) -> Env:
     limited = gymnasium.wrappers.TimeLimit(env, config.time_limit)
     repeated = RepeatedUnitActions(limited, action_repeat(config))
-    if source is None:
-        return StateObservations(repeated)
-    return PixelObservations(repeated, source, config.pixels.size, config.pixels.stack)
+    size, stack = config.pixels.size, config.pixels.stack
+    wrapped = (
+        PixelObservations(repeated, source, size, stack) if source else StateObservations(repeated)
+    )
+    # The wrappers check every output. This makes them refuse a bad one before a run begins.
+    wrapped.reset(seed=0)
+    wrapped.step(np.zeros(repeated.action_space.shape or ()))
+    return wrapped

@@ -54,7 +54,8 @@ class OnlineLoop:
                 self._advance()
             if self._evaluated_at != self.env_steps:
                 self._evaluate()
-            self._save()
+            else:
+                self._save()
         except Stopped:
             self._save()
             raise
@@ -91,7 +92,9 @@ class OnlineLoop:
             self._evaluate()
 
     def _evaluate(self) -> None:
+        """Saves before, since an evaluation may fail, and after, so that none is logged twice."""
         config, env_steps = self.config, self.env_steps
+        self._save()
         result = evaluate(
             self.eval_env,
             self.eval_policy,
@@ -105,6 +108,7 @@ class OnlineLoop:
         self._logger.pictures(env_steps, *self.agent.inspect(result.observations))
         self._log({"eval/return": result.mean, "eval/returns": result.returns})
         self._evaluated_at, self._latest_returns["eval"] = env_steps, result.mean
+        self._save()
         minutes = self.progress.seconds / 60
         notify(f"{env_steps:>11,} steps {minutes:6.1f} min   evaluation return {result.mean:.1f}")
 
@@ -132,6 +136,7 @@ class OnlineLoop:
             "seconds": self.progress.seconds,
         }
         checkpoint.save(self.folder.checkpoint, self._checkpoint(training))
+        self.folder.update_record(has_checkpoint=True)
         self._store.prune()
 
     def restore(self, networks: StateDict, training: StateDict) -> None:

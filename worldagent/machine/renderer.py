@@ -45,6 +45,12 @@ def require_renderer(purpose: str) -> None:
             f"{purpose} needs OpenGL, but none works here or MUJOCO_GL turns it off; "
             f"on Debian or Ubuntu: {INSTALL_LINE}"
         )
+    loaded = getattr(sys.modules.get("dm_control._render"), "BACKEND", None)
+    if loaded == "glfw" and choose_renderer() in ("egl", "osmesa") and not _works("glfw"):
+        raise UserError(
+            "dm_control was imported first and chose GLFW, which cannot render here; set "
+            f"MUJOCO_GL={choose_renderer()} before importing it"
+        )
 
 
 def _works(backend: str) -> bool:

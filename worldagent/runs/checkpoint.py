@@ -45,7 +45,8 @@ def save(path: Path, checkpoint: Checkpoint) -> None:
 
 def load(run: Path) -> Checkpoint:
     """From a run folder or a checkpoint file."""
-    path = RunFolder(run).checkpoint if run.is_dir() else run
+    folder = RunFolder(run)
+    path = folder.checkpoint if folder.path.is_dir() else folder.path
     contents = _read(path)
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
         raise UserError(f"{path} is not a worldagent checkpoint")

@@ -27,7 +27,7 @@ def file_name(text: str) -> str:
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path = path.expanduser()
         self.config = path / "config.yaml"
         self.checkpoint = path / "checkpoint.pt"
         self.metrics = path / "metrics.jsonl"

@@ -3,10 +3,14 @@
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+from worldagent.config.schema import Config
 from worldagent.errors import notify
-from worldagent.machine.limits import MAX_DEFAULT_THREADS, available_cores
+from worldagent.machine.limits import MAX_DEFAULT_THREADS, available_cores, memory_limit
 from worldagent.machine.stopping import StopRequest
 from worldagent.sweeps.job import Job, Outcome
+
+PROCESS_BYTES = 10**9
+STATE_ROW_BYTES = 1000
 
 
 def share_cores(jobs: list[Job], cores: int) -> tuple[int, int]:
@@ -16,8 +20,20 @@ def share_cores(jobs: list[Job], cores: int) -> tuple[int, int]:
     return max(1, cores // widest), threads
 
 
+def runs_that_fit(jobs: list[Job], memory: int) -> int:
+    """By an estimate that takes frames to be in colour and states to be small."""
+
+    def needed(config: Config) -> int:
+        side = config.pixels.size + 2 * config.pixels.shift
+        row = 3 * side**2 if config.observation == "pixels" else STATE_ROW_BYTES
+        return PROCESS_BYTES + config.replay.capacity * row
+
+    return max(1, memory // max(needed(job.config) for job in jobs))
+
+
 def run_locally(jobs: list[Job]) -> Generator[tuple[Job, Outcome], None, None]:
     workers, threads = share_cores(jobs, available_cores())
+    workers = min(workers, runs_that_fit(jobs, memory_limit()))
     notify(f"{len(jobs)} runs, {min(workers, len(jobs))} at a time, each with a .log file.")
     with StopRequest().listening(), ThreadPoolExecutor(workers) as pool:
         try:

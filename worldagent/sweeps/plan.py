@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from pathlib import Path
 
+from worldagent.config.idle import check_flags_act
 from worldagent.config.merge import Setting, Settings, validate
 from worldagent.config.resolve import resolve, task_name
 from worldagent.errors import UserError
@@ -46,6 +47,8 @@ def plan_jobs(
         jobs.append(
             Job(config, logdir / label / file_name(task_name(config)) / f"seed{config.seed}")
         )
+    first_values = {name: values[0] for name, values in grid.items()}
+    check_flags_act([job.config for job in jobs], flags | first_values)
     folder, count = Counter(job.folder for job in jobs).most_common(1)[0]
     if count > 1:
         raise UserError(

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 
 from worldagent import build
-from worldagent.config.merge import Settings, labelled, validate
+from worldagent.config.merge import Settings, differences, labelled, validate
 from worldagent.config.resolve import resolve, task_name
 from worldagent.config.schema import Config
 from worldagent.data.replay import Replay
-from worldagent.envs.make import EnvFunction, make_env, spec_of, why_no_video
+from worldagent.envs.make import EnvFunction, announce_import, make_env, spec_of, why_no_video
 from worldagent.errors import RunError, UserError, first_line, notify
 from worldagent.loops.collector import Collector
 from worldagent.loops.online import OnlineLoop
@@ -53,8 +53,11 @@ def resume(run: Path, changes: Settings, env_fn: EnvFunction | None, started: fl
         resources.enter_context(folder.locked())
         saved = checkpoint.load(folder.checkpoint) if folder.checkpoint.exists() else None
         preflight.check_resumable(saved.config if saved else stored, config)
+        if saved is None and folder.read_record().get("has_checkpoint"):
+            raise UserError(f"{folder.checkpoint} is missing: put it back to resume")
         if saved is None:
             notify(f"{folder.path} has no checkpoint yet, so the run starts again.")
+        announce_import(config)
         Session(config, env_fn, started, resources).run(folder, saved)
     return folder.path
 
@@ -76,6 +79,7 @@ class Session:
             raise UserError(
                 "env_fn must make a new environment each time: evaluation needs its own"
             )
+        self.record_video = self._can_record()
         resources.enter_context(torch_threads(self.hardware.threads))
         keep_freed_memory()
 
@@ -93,7 +97,7 @@ class Session:
             build.build_sampler(config, replay, hardware.device),
             self.eval_env,
             build.build_policy(config, agent.networks, hardware, explore=False),
-            self._can_record(),
+            self.record_video,
             folder,
             self.progress,
             self.stop,
@@ -124,6 +128,12 @@ class Session:
             )
         loop.restore(saved.networks, saved.training)
         spent = self.progress.budget_spent(loop.env_steps)
+        changed = differences(saved.config, self.config).keys() & {"steps", "minutes"}
+        if spent and changed:
+            raise UserError(
+                f"budgets are totals, and the run has already used {loop.env_steps:,} steps and "
+                f"{self.progress.earlier_seconds / 60:.1f} minutes; give a larger one"
+            )
         advice = " Its budget is spent; raise --steps or --minutes to go on." if spent else ""
         notify(f"Resuming at {loop.env_steps:,} steps.{advice}")
 
@@ -155,7 +165,7 @@ def _reporting_status(folder: RunFolder) -> Iterator[None]:
         )
         with suppress(OSError):
             folder.update_record(status="failed", error=cause)
-        if isinstance(error, OSError | RunError):
+        if isinstance(error, OSError | RunError | UserError):
             kept = (
                 "Its last checkpoint is whole"
                 if folder.checkpoint.exists()
