@@ -30,7 +30,7 @@ def add_episodes(replay: Replay, rows: int) -> None:
 
 def main() -> None:
     hardware = choose_hardware(CONFIG)
-    torch.set_num_threads(hardware.threads)
+    torch.set_num_threads(1)
     keep_freed_memory()
     agent = build.build_agent(CONFIG, SPEC, hardware)
     compile_update(agent, SPEC)

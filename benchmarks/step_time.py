@@ -69,6 +69,8 @@ def main() -> None:
     cheetah = Config(domain="cheetah", task="run")
     config = validate(file_settings(args.config) | flag_settings(args), cheetah)
     hardware = choose_hardware(config)
+    # As in a run, where one of several threads collects while the others update.
+    hardware = hardware._replace(threads=max(1, hardware.threads - 1))
     torch.set_num_threads(hardware.threads)
     keep_freed_memory()
 
@@ -117,7 +119,7 @@ def report(config: Config, seconds: dict[str, float]) -> None:
     print(f"one update and its {env_steps} env steps:")
     for part in ("physics", "render", "act", "sample", "update"):
         print(f"{part:>9}{1000 * seconds[part]:7.2f} ms{seconds[part] / total:6.0%}")
-    print(f"{'total':>9}{1000 * total:7.2f} ms, {env_steps / total:.0f} env steps/s")
+    print(f"{'total':>9}{1000 * total:7.2f} ms, {env_steps / total:.0f} env steps/s in turn")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ replay:
   capacity: 2000
 training:
   batch_size: 16
+  update_every: 4
 explore:
   random_agent_steps: 50
 model:

@@ -107,7 +107,7 @@ def test_later_files_win_and_flags_win_over_all(cli):
         (f"train {CHEETAH} --replay.capacity 1e10", "set replay.capacity to at most"),
         (f"train {CHEETAH} --observation state --pixels.size 64", "no effect"),
         (f"train {CHEETAH} --env Pendulum-v1", "not both"),
-        (f"train {CHEETAH} --model.weight 0 --eval.policy planner", "need a world model"),
+        (f"train {CHEETAH} --model.weight 0 --eval.policy planner", "needs a world model"),
         ("train --env Pendulum-v9", "nearest: Pendulum-v1"),
         ("train --env CartPole-v1", "Discrete(2)"),
         ("train --env no_such_module:A-v0", "cannot import no_such_module"),

@@ -29,11 +29,9 @@ def plan(fatal):
     def critics(latent, action):
         return -4 * latent[:, 0].square().expand(2, -1)
 
-    config = PlannerConfig(horizon=2, samples=512, elites=32, rounds=8)
+    config = PlannerConfig(horizon=2, samples=512, elites=32, rounds=12, initial_std=0.5)
     planner = Planner(Line(fatal), actor, critics, config, discount=0.5)
-    return planner.plan(LatentState(torch.ones(1, 1), ()), None, torch.Generator().manual_seed(0))[
-        0
-    ]
+    return planner.plan(LatentState(torch.ones(1, 1), ()), torch.Generator().manual_seed(0))
 
 
 def test_the_planner_finds_the_known_optimum():

@@ -61,8 +61,9 @@ def interfere(monkeypatch, owner, name, on_call, effect):
         },
         {"domain": "cartpole", "task": "swingup", "observation": "state", "action_repeat": 4},
         {"env": "toys:Dot-v0", "action_repeat": 4, **EVERYTHING},
+        {"env": "toys:Dot-v0", "action_repeat": 4, "threads": 2},
     ],
-    ids=["pixels across a wrap", "state", "planner and schedules"],
+    ids=["pixels across a wrap", "state", "planner and schedules", "learner process"],
 )
 def test_a_run_stopped_moved_and_resumed_twice_equals_one_that_was_not(settings):
     whole = worldagent.train(tiny(steps=1300, **settings))

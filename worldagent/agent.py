@@ -93,7 +93,12 @@ class Agent:
         )
         if config.model.weight > 0:
             term, term_metrics = transition_loss(
-                networks.transition, state, future, later[-1], batch.later_offset[-1]
+                networks.transition,
+                state,
+                future,
+                later[-1],
+                batch.later_offset[-1],
+                config.model.reward_weight,
             )
             loss, metrics = loss + config.model.weight * term, metrics | term_metrics
         for latent_loss in self.latent_losses.values():
@@ -141,7 +146,8 @@ class Agent:
         }
 
     def restore(self, weights: StateDict, state: StateDict) -> None:
-        self.networks.as_module().load_state_dict(weights)
+        # A BackgroundAgent acts with weights that are one update older than its learner's.
+        self.networks.as_module().load_state_dict(state.get("newer_weights", weights))
         self.learners.load_state_dict(state["learners"])
         self.optimiser.load_state_dict(state["optimiser"])
         self.updates = state["updates"]

@@ -3,8 +3,9 @@
 Letters in shapes: B batch, T time, A action size, Z latent size.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -96,7 +97,7 @@ class Learner(Protocol):
 
     updates: int
 
-    def update(self, batch: Batch, env_steps: int) -> Metrics: ...
+    def update(self, batch: Batch, env_steps: int) -> Mapping[str, SupportsFloat]: ...
 
     def inspect(self, obs: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Images and histogram values that show how observations [B, ...] are encoded."""

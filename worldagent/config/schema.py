@@ -45,11 +45,11 @@ class ReplayConfig(Section):
 
 
 class TrainingConfig(Section):
-    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 64
+    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 96
     """Windows in an update."""
-    update_every: Count = 4
+    update_every: Count = 6
     """Agent steps between updates."""
-    learning_rate: FractionSchedule = "exponential(1.5e-3, 5e-4, 3e5)"
+    learning_rate: FractionSchedule = "exponential(1.5e-3, 5e-4, 4e5)"
     """Adam's rate. Takes a schedule."""
     tau: Fraction = 0.03
     """Share by which the averaged encoder and critics follow at each update."""
@@ -82,6 +82,8 @@ class EncoderConfig(Section):
 class ModelConfig(Section):
     weight: Weight = 1.0
     """Weight of the transition losses. At 0 the model is not trained."""
+    reward_weight: Weight = 5.0
+    """Weight of the reward's error among the transition losses."""
     hidden_size: Width = 128
     """Width of the layers around the GRU."""
     memory_size: Width = 128
@@ -129,14 +131,16 @@ class ImaginationConfig(Section):
 class PlannerConfig(Section):
     horizon: Horizon = 3
     """Agent steps in a plan."""
-    samples: Width = 96
+    samples: Width = 48
     """Plans drawn from the Gaussian in each round."""
     actor_samples: Width = 16
     """Plans drawn from the actor."""
-    elites: Width = 16
+    elites: Width = 12
     """Best plans, to which the Gaussian is refitted."""
-    rounds: Horizon = 3
+    rounds: Horizon = 2
     """Refits per action."""
+    initial_std: Annotated[float, Field(gt=0, le=2)] = 0.2
+    """Of the Gaussian, which starts at the mean of the actor's plans."""
 
 
 class EvalConfig(Section):
@@ -221,7 +225,10 @@ class Config(Section):
             raise ValueError("model.coarse_stride must not exceed model.horizon")
         if self.planner.elites > self.planner.samples:
             raise ValueError("planner.elites must not exceed planner.samples")
-        plans = "planner" in (self.explore.policy, self.eval.policy)
-        if self.model.weight == 0 and (self.imagination.enabled or plans):
-            raise ValueError("imagination and the planner need a world model: model.weight is 0")
+        if self.model.weight == 0 and "planner" in (self.explore.policy, self.eval.policy):
+            raise ValueError("the planner needs a world model, but model.weight is 0")
+        if self.model.weight == 0 and self.imagination.enabled:
+            raise ValueError(
+                "model.weight 0 leaves no world model: set imagination.weight to 0 too"
+            )
         return self

@@ -14,7 +14,12 @@ STD_WEIGHT = 0.01
 
 
 def transition_loss(
-    model: TransitionModel, state: LatentState, window: Window, target: Tensor, offset: Tensor
+    model: TransitionModel,
+    state: LatentState,
+    window: Window,
+    target: Tensor,
+    offset: Tensor,
+    reward_weight: float = 1,
 ) -> tuple[Tensor, Metrics]:
     """Roll open loop from `state`. target[b] is the true latent after offset[b] actions."""
     predictions: list[Prediction] = []
@@ -31,10 +36,11 @@ def transition_loss(
         "loss/latent": (mean - target).square().mean(),
         "loss/reward": masked_mean((reward - window.reward).square(), window.valid),
         "loss/continuation": masked_mean(surprise, window.valid),
+        "loss/latent_std": -log_density(Gaussian(mean.detach(), log_std), target).mean(),
         **_coarse_loss(predictions, target, offset),
     }
-    std_loss = -log_density(Gaussian(mean.detach(), log_std), target).mean()
-    return sum(losses.values(), STD_WEIGHT * std_loss), losses | {"loss/latent_std": std_loss}
+    weights = {"loss/reward": reward_weight, "loss/latent_std": STD_WEIGHT}
+    return torch.stack([weights.get(name, 1) * loss for name, loss in losses.items()]).sum(), losses
 
 
 def _coarse_loss(predictions: list[Prediction], target: Tensor, offset: Tensor) -> Metrics:

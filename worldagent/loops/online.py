@@ -1,6 +1,7 @@
 """Collect, update, evaluate and save, until the budget is spent."""
 
 from dataclasses import dataclass, field
+from typing import SupportsFloat
 
 from worldagent.config.schema import Config
 from worldagent.data.replay import Replay
@@ -14,7 +15,7 @@ from worldagent.machine.stopping import Stopped, StopRequest
 from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.logger import Logger, LogPosition
-from worldagent.types import Env, Learner, Metrics, Policy, StateDict
+from worldagent.types import Env, Learner, Policy, StateDict
 
 
 @dataclass
@@ -32,7 +33,7 @@ class OnlineLoop:
     stop: StopRequest
     _evaluated_at: int = 0
     _log_position: LogPosition = field(default_factory=LogPosition)
-    _latest_metrics: Metrics = field(default_factory=dict)
+    _latest_metrics: dict[str, SupportsFloat] = field(default_factory=dict)
     _latest_returns: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -75,7 +76,7 @@ class OnlineLoop:
             errors = self.collector.counts.physics_errors
             self._log({"train/return": episode_return, "train/physics_errors": errors})
         if self._passed(config.log.every, before) and self._latest_metrics:
-            self._log({name: value.item() for name, value in self._latest_metrics.items()})
+            self._log(self._metric_values())
         if any(before < chosen <= self.env_steps for chosen in config.checkpoint.keep_at):
             self.folder.weights.mkdir(exist_ok=True)
             checkpoint.save(self.folder.kept_weights(self.env_steps), self._checkpoint(None))
@@ -83,6 +84,9 @@ class OnlineLoop:
             self._save()
         self._evaluate_if_due()
         self.progress.show(self.env_steps, self._latest_returns)
+
+    def _metric_values(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self._latest_metrics.items()}
 
     def _passed(self, every: int, before: int) -> bool:
         return self.env_steps // every > before // every
@@ -132,6 +136,7 @@ class OnlineLoop:
             "sampler": self.sampler.state_dict(),
             "replay_rows": self.replay.count,
             "log_position": tuple(self._logger.position(self.env_steps)),
+            "metrics": self._metric_values(),
             "evaluated_at": self._evaluated_at,
             "seconds": self.progress.seconds,
         }
@@ -145,5 +150,6 @@ class OnlineLoop:
         self.sampler.load_state_dict(training["sampler"])
         self.agent.restore(networks, training["agent"])
         self._log_position = LogPosition(*training["log_position"])
+        self._latest_metrics = training["metrics"]
         self._evaluated_at = training["evaluated_at"]
         self.progress.earlier_seconds = training["seconds"]

@@ -24,7 +24,7 @@ class ActorPolicy:
     def act(self, obs: np.ndarray) -> np.ndarray:
         actions = self._networks.actor(self._networks.encode(obs[None]))
         action = sample(actions.base, self._generator).tanh() if self._explore else actions.mode()
-        return np.asarray(action[0].cpu())
+        return action[0].cpu().numpy()
 
     def state_dict(self) -> StateDict:
         return {"random": self._generator.get_state()}

@@ -11,13 +11,14 @@ from worldagent.ops.distributions import SquashedNormal
 from worldagent.ops.elites import fit_elites
 from worldagent.types import LatentModel, LatentState
 
-INITIAL_STD = 0.5
 MIN_STD = 0.05
+# Scored by the model alone, plans exploit its errors and do worse than the actor.
+CRITIC_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Planner:
-    """The actor seeds the search, and the critics value the state where a plan ends."""
+    """The actor seeds the search, and the critics value a plan's start and its end."""
 
     model: LatentModel
     actor: Callable[[Tensor], SquashedNormal]
@@ -25,26 +26,21 @@ class Planner:
     config: PlannerConfig
     discount: float
 
-    def plan(
-        self, state: LatentState, leftover: Tensor | None, generator: torch.Generator
-    ) -> tuple[Tensor, Tensor]:
-        """Mean and std [T, A] of the best plans from one state.
-
-        `leftover` [T - 1, A] is the unused part of the previous plan, if there is one.
-        """
+    def plan(self, state: LatentState, generator: torch.Generator) -> Tensor:
+        """The mean [T, A] of the best plans from one state."""
         config = self.config
         proposals = self._propose(_tile(state, config.actor_samples), generator)
         mean = proposals.mean(0)
-        if leftover is not None:
-            mean = torch.cat([leftover, mean[-1:]])
-        std = torch.full_like(mean, INITIAL_STD)
+        std = torch.full_like(mean, config.initial_std)
         starts = _tile(state, config.actor_samples + config.samples)
         for _ in range(config.rounds):
             noise = torch.randn((config.samples, *mean.shape), generator=generator).to(mean.device)
             plans = torch.cat([proposals, (mean + std * noise).clamp(-1, 1)])
-            mean, std = fit_elites(plans, self._score(starts, plans), config.elites)
+            first_value = self.critics(starts.latent, plans[:, 0]).mean(0)
+            scores = self._predict_return(starts, plans).lerp(first_value, CRITIC_SHARE)
+            mean, std = fit_elites(plans, scores, config.elites)
             std = std.clamp(min=MIN_STD)
-        return mean, std
+        return mean
 
     def _propose(self, state: LatentState, generator: torch.Generator) -> Tensor:
         """The actor's own plans, [N, T, A]."""
@@ -54,7 +50,7 @@ class Planner:
             actions.append(self.actor(state.latent).sample(generator)[0])
         return torch.stack(actions, dim=1)
 
-    def _score(self, state: LatentState, plans: Tensor) -> Tensor:
+    def _predict_return(self, state: LatentState, plans: Tensor) -> Tensor:
         total, weight = plans.new_zeros(len(plans)), plans.new_ones(len(plans))
         for action in plans.unbind(1):
             state, reward, continues = self.model.step(state, action)

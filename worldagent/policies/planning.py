@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from worldagent.policies.planner import Planner
-from worldagent.types import StateDict
+from worldagent.types import LatentState, StateDict
 
 
 class PlanningPolicy:
@@ -33,36 +33,32 @@ class PlanningPolicy:
     def reset(self, seed: int | None = None) -> None:
         if seed is not None:
             self._generator.manual_seed(seed)
-        self._leftover: Tensor | None = None
         self._history: list[tuple[Tensor, Tensor]] = []  # latents [1, Z] and actions [1, A]
 
     @torch.no_grad()
     def act(self, obs: np.ndarray) -> np.ndarray:
-        latent = self._encode(obs[None])
-        device = latent.device
-        latents = torch.stack([*(past.to(device) for past, _ in self._history), latent])
-        actions = [action.to(device) for _, action in self._history]
-        leftover = None if self._leftover is None else self._leftover.to(device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=self._bf16):
-            taken = torch.stack(actions) if actions else latent.new_empty(0, 1, 0)
-            state = self._planner.model.observe(latents, taken)
-            mean, std = self._planner.plan(state, leftover, self._generator)
-        action = mean[0].cpu()
+        latent, planner = self._encode(obs[None]), self._planner
+        with torch.autocast(latent.device.type, torch.bfloat16, enabled=self._bf16):
+            action = planner.plan(self._state_at(latent), self._generator)[:1]
         if self._explore:
-            action = action + std[0].cpu() * torch.randn(action.shape, generator=self._generator)
-        action = action.clamp(-1, 1)
-        self._leftover = mean[1:]
+            # The actor's own noise, which the temperature keeps at the target entropy.
+            actions = planner.actor(latent)
+            action = (action + actions.sample(self._generator)[0] - actions.mode()).clamp(-1, 1)
         if self._warmup:
-            self._history = [*self._history, (latent, action[None])][-self._warmup :]
-        return action.numpy().copy()
+            self._history = [*self._history, (latent.cpu(), action.cpu())][-self._warmup :]
+        return np.array(action[0].tolist(), np.float32)
+
+    def _state_at(self, latent: Tensor) -> LatentState:
+        if not self._history:
+            return self._planner.model.observe(latent[None], latent.new_empty(0))
+        latents, actions = (
+            torch.stack(each).to(latent.device) for each in zip(*self._history, strict=True)
+        )
+        return self._planner.model.observe(torch.cat([latents, latent[None]]), actions)
 
     def state_dict(self) -> StateDict:
-        return {
-            "random": self._generator.get_state(),
-            "leftover": self._leftover,
-            "history": self._history,
-        }
+        return {"random": self._generator.get_state(), "history": self._history}
 
     def load_state_dict(self, state: StateDict) -> None:
         self._generator.set_state(state["random"])
-        self._leftover, self._history = state["leftover"], state["history"]
+        self._history = state["history"]

@@ -3,9 +3,11 @@
 import copy
 
 import numpy as np
+import torch
 
 from worldagent.agent import Agent
 from worldagent.build import build_sampler
+from worldagent.config.schema import Config
 from worldagent.data.replay import Replay
 from worldagent.errors import first_line, notify
 from worldagent.machine.compiler import compile_function, find_cpp_compiler
@@ -17,12 +19,12 @@ def compile_update(agent: Agent, spec: EnvSpec) -> bool:
     if find_cpp_compiler() is None:
         notify("No C++ compiler was found, so updates run eagerly and more slowly; install g++.")
         return False
-    notify("Compiling the update, which takes about a minute the first time.")
+    notify("Compiling the update, which takes a minute or two the first time.")
     saved = copy.deepcopy((agent.weights(), agent.training_state()))
     agent.use_compiler(compile_function)
     try:
         agent.updates = 0  # The first update trains the actor too.
-        agent.update(_blank_batch(agent, spec), env_steps=0)
+        agent.update(blank_batch(agent.config, spec, agent.networks.device), env_steps=0)
     except Exception as error:  # Compilers fail in many ways, and eager does not need one.
         notify(f"Compiling failed, so updates run eagerly and more slowly: {first_line(error)}")
         agent.use_compiler(lambda function: function)
@@ -33,9 +35,9 @@ def compile_update(agent: Agent, spec: EnvSpec) -> bool:
     return True
 
 
-def _blank_batch(agent: Agent, spec: EnvSpec) -> Batch:
-    replay = Replay(spec, capacity=2, padding=agent.config.pixels.shift)
+def blank_batch(config: Config, spec: EnvSpec, device: torch.device) -> Batch:
+    replay = Replay(spec, capacity=2, padding=config.pixels.shift)
     obs = np.zeros(spec.observation_shape)
     replay.start_episode(obs)
     replay.add(np.zeros(spec.action_size), 0, obs, terminal=False)
-    return build_sampler(agent.config, replay, agent.networks.device).sample()
+    return build_sampler(config, replay, device).sample()

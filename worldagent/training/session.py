@@ -1,12 +1,11 @@
 """One process's work on a run, from its checks to its final status."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-import torch
-
 from worldagent import build
+from worldagent.agent import Agent
 from worldagent.config.merge import Settings, differences, labelled, validate
 from worldagent.config.resolve import resolve, task_name
 from worldagent.config.schema import Config
@@ -22,6 +21,7 @@ from worldagent.machine.stopping import StopRequest
 from worldagent.runs import checkpoint, provenance
 from worldagent.runs.folder import RunFolder
 from worldagent.training import preflight
+from worldagent.training.background import BackgroundAgent
 from worldagent.training.compilation import compile_update
 from worldagent.types import Env
 
@@ -80,13 +80,13 @@ class Session:
                 "env_fn must make a new environment each time: evaluation needs its own"
             )
         self.record_video = self._can_record()
-        resources.enter_context(torch_threads(self.hardware.threads))
+        self._resources = resources
         keep_freed_memory()
 
     def run(self, folder: RunFolder, saved: checkpoint.Checkpoint | None) -> None:
         config, spec, hardware = self.config, self.spec, self.hardware
         notify(preflight.first_screen(config, spec, hardware, folder))
-        agent = build.build_agent(config, spec, hardware)
+        agent, compile_agent = self._open_agent()
         replay = Replay(spec, config.replay.capacity, config.pixels.shift)
         explorer = build.build_explorer(config, spec, agent.networks, hardware)
         loop = OnlineLoop(
@@ -108,10 +108,21 @@ class Session:
             folder.write_config(config)
             self._describe(folder)
             if not (saved and self.progress.budget_spent(loop.env_steps)):
-                folder.update_record(
-                    compiled=config.runtime.compile and compile_update(agent, spec)
-                )
+                folder.update_record(compiled=config.runtime.compile and compile_agent())
             loop.run()
+
+    def _open_agent(self) -> tuple[Agent | BackgroundAgent, Callable[[], bool]]:
+        """The agent, and the function that compiles its update."""
+        config, spec, hardware = self.config, self.spec, self.hardware
+        if hardware.device.type == "cpu" and hardware.threads > 1:
+            self._resources.enter_context(torch_threads(1))
+            background = BackgroundAgent(
+                config, spec, hardware._replace(threads=hardware.threads - 1)
+            )
+            return self._resources.enter_context(closing(background)), background.compile
+        self._resources.enter_context(torch_threads(hardware.threads))
+        agent = build.build_agent(config, spec, hardware)
+        return agent, lambda: compile_update(agent, spec)
 
     def _can_record(self) -> bool:
         if self.config.eval.video and (reason := why_no_video(self.eval_env, self.config)):
@@ -144,7 +155,7 @@ class Session:
             versions=provenance.versions(),
             git_commit=provenance.git_commit(),
             device=str(self.hardware.device),
-            threads=torch.get_num_threads(),
+            threads=self.hardware.threads,
             precision=self.hardware.precision,
             renderer=choose_renderer(),
         )

@@ -1,0 +1,68 @@
+"""What a release promises: its public names stay, and what it stored opens.
+
+Never regenerate `samples/`. A new format gets a new folder there, and a migration.
+"""
+
+import inspect
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import TESTS, rows
+
+import worldagent
+from worldagent.config.merge import FIELDS
+
+SAMPLES = TESTS / "samples"
+FUNCTIONS = {
+    "load": ["run"],
+    "load_model": ["run"],
+    "make_env": ["run", "env_fn"],
+    "resume": ["run", "steps", "minutes", "env_fn"],
+    "train": ["config", "env_fn"],
+}
+FLAGS = {
+    "train": "--resume --config --logdir",
+    "eval": "--episodes --seed --video --policy --json",
+    "dream": "--video --episodes --horizon --decoder-updates",
+    "sweep": "--tasks --env --seeds --logdir --grid --variant --slurm --slurm.partition "
+    "--slurm.minutes --slurm.cpus --slurm.gpus --slurm.memory-gb",
+    "report": "--out --at --reference --figures",
+    "doctor": "--help",
+}
+
+
+def test_public_functions_keep_their_arguments():
+    assert set(worldagent.__all__) == {"Config", *FUNCTIONS}
+    for name, arguments in FUNCTIONS.items():
+        assert list(inspect.signature(getattr(worldagent, name)).parameters) == arguments
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_commands_keep_their_flags(command, cli, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli(command, "--help")
+    assert set(FLAGS[command].split()) <= set(capsys.readouterr().out.split())
+
+
+def test_every_setting_has_help():
+    assert [name for name, field in FIELDS.items() if not field.description] == []
+
+
+@pytest.mark.parametrize("sample", ["format-1"])
+def test_a_stored_run_acts_as_it_did_and_resumes(sample, cli):
+    shutil.copytree(SAMPLES / sample, "run")
+    assert torch.load("run/checkpoint.pt")["format_version"] == int(sample[-1])
+    obs = np.arange(3 * 16 * 16 * 3).reshape(3, 16, 16, 3).astype(np.uint8)
+    expected = json.loads((SAMPLES / f"{sample}.json").read_text())
+    assert worldagent.load("run").act(obs) == pytest.approx(expected["action"], abs=1e-4)
+    logged = rows("run")[-1]
+    assert json.loads(cli("eval", "run", "--json")[1])["mean"] == pytest.approx(
+        logged["eval/return"], abs=0.01
+    )
+
+    code, _, error = cli("train", "--resume", "run", "--steps", 120)
+    assert code == 0 and f"Resuming at {logged['env_steps']} steps" in error
+    assert rows("run")[-1]["updates"] > logged["updates"] > 0
