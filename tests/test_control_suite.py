@@ -100,8 +100,9 @@ def test_physics_errors_end_the_episode_and_are_counted(monkeypatch):
 
         return wrapped
 
-    monkeypatch.setattr(Environment, "step", failing(Environment.step, on_call=20))
-    monkeypatch.setattr(Environment, "reset", failing(Environment.reset, on_call=2))
+    # Before the run, each of its two envs is checked with a reset and eight steps.
+    monkeypatch.setattr(Environment, "step", failing(Environment.step, on_call=16 + 20))
+    monkeypatch.setattr(Environment, "reset", failing(Environment.reset, on_call=2 + 2))
     run = worldagent.train(tiny(domain="cartpole", task="balance", observation="state", steps=1020))
     episodes = [
         (row["env_steps"], row["train/physics_errors"]) for row in rows(run, "train/return")

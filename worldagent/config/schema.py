@@ -199,7 +199,7 @@ class Config(Section):
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
     threads: Annotated[int, Field(ge=1, le=1024), Whole] | None = None
-    """CPU threads. Unset: one per core, up to 8."""
+    """CPU threads in all. Unset: one per core, up to 8."""
 
     pixels: PixelsConfig = PixelsConfig()
     replay: ReplayConfig = ReplayConfig()
