@@ -157,13 +157,18 @@ def test_the_batch_script_asks_for_the_resources(cli, monkeypatch):
 
 
 def test_a_preempted_job_checkpoints_and_requeues():
+    class Findable(slurm.SlurmTask):
+        def __call__(self):
+            Path("pid").write_text(str(os.getpid()))
+            return super().__call__()
+
     executor = submitit.LocalExecutor("slurm", max_num_timeout=3)
     executor.update_parameters(timeout_min=5)
     config = tiny(env="toys:StateDot-v0", observation="state", steps=2000, checkpoint__every=100)
-    handle = executor.submit(slurm.SlurmTask(Job(config, Path("s/seed0")), threads=1))
+    handle = executor.submit(Findable(Job(config, Path("s/seed0")), threads=1))
     try:
         wait_for(Path("s/seed0/checkpoint.pt").exists)
-        handle._interrupt()
+        os.kill(int(Path("pid").read_text()), signal.SIGUSR2)
         wait_for(handle.done)
         assert handle.result() == Outcome("finished")
     finally:

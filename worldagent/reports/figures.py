@@ -65,7 +65,7 @@ def _draw_variant(axes: Axes, runs: list[Run], axis: Axis, index: int) -> Line2D
     colour = f"C{index % 10}"
     curves = [(getattr(run, axis), run.returns) for run in runs]
     for run, (x, y) in zip(runs, curves, strict=True):
-        axes.plot(x, y, color=colour, linewidth=0.7, alpha=0.45, marker=".", markersize=3)
+        axes.plot(x, y, color=colour, linewidth=0.7, alpha=0.55, marker=".", markersize=5)
         if not run.finished:
             axes.plot(x[-1], y[-1], color=colour, marker="x")
     grid = np.unique(np.concatenate([x for x, _ in curves]))

@@ -88,10 +88,15 @@ def task_table(
 
 
 def settings_table(variants: list[Variant]) -> Table:
-    rows = [[variant.name, *variant.settings.values()] for variant in variants]
     if not variants[0].settings:
         return Table("The runs differ only in task and seed", [], [])
-    return Table("Settings that differ", ["Variant", *variants[0].settings], rows)
+    grid = [
+        ["Variant", *variants[0].settings],
+        *([each.name, *each.settings.values()] for each in variants),
+    ]
+    if len(grid[0]) > len(grid):  # A page has more room downwards.
+        grid = [list(column) for column in zip(*grid, strict=True)]
+    return Table("Settings that differ", grid[0], grid[1:])
 
 
 def protocol_table(runs: list[Run]) -> Table:

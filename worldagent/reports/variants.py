@@ -16,6 +16,7 @@ _NOT_PART_OF_A_VARIANT = (
     "checkpoint.keep_at", "eval.every", "eval.episodes", "eval.video",
 )  # fmt: skip
 _BY_TASK = "by task"
+MAX_NAME_LENGTH = 45
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,10 @@ def group_variants(runs: list[Run]) -> list[Variant]:
         )
     labels = Counter(label for label, _ in groups)
     variants = []
-    for (label, values), members in groups.items():
+    for number, ((label, values), members) in enumerate(groups.items(), start=1):
         spelled = ", ".join(f"{name}={value}" for name, value in values)
+        if len(spelled) > MAX_NAME_LENGTH:
+            spelled = f"settings {number}"
         name = label if label and labels[label] == 1 else f"{label} {spelled}".strip()
         variants.append(Variant(name or "runs", dict(values), members))
     return sorted(variants, key=lambda variant: (variant.name != "default", variant.name))

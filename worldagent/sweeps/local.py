@@ -41,5 +41,6 @@ def run_locally(jobs: list[Job]) -> Generator[tuple[Job, Outcome], None, None]:
             for future in as_completed(running):
                 yield running[future], future.result()
         finally:
+            pool.shutdown(wait=False, cancel_futures=True)
             for job in jobs:
                 job.stop()
