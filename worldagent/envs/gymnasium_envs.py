@@ -21,9 +21,11 @@ def make_by_id(name: str) -> gymnasium.Env[Any, Any]:
     module, _, env_id = name.rpartition(":")
     if module:
         _import(module)
-    # Environments drawn with pygame would otherwise greet on standard output and look for sound.
+    # Environments drawn with pygame would otherwise greet, and look for speakers and a screen.
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     if env_id not in gymnasium.registry:
         raise unknown("env", env_id, gymnasium.registry)
     try:
