@@ -7,5 +7,5 @@ for file in configs/ablation/*.yaml; do
     set -- --variant "$(basename "$file" .yaml)=$file" "$@"
 done
 worldagent sweep --tasks cartpole-swingup cheetah-run walker-walk --seeds 0 --steps 100000 \
-    --eval.every 100000 --eval.video false --logdir logs/ablation "$@"
+    --eval.video false --logdir logs/ablation "$@"
 worldagent report logs/ablation --out logs/ablation.html --reference benchmarks/published.csv

@@ -88,12 +88,13 @@ def test_unfinished_runs_are_marked_and_never_extrapolated(cli):
     fake_run("s/c", [], status="failed", seed=2)
     code, _, error = cli("report", "s", "--out", "r.html", "--at", 1000, 1500)
     assert code == 0 and "Unfinished runs: 2 of 3" in error and "damaged" not in error
-    rows, few = Parsed().rows, "(too few seeds for an interval)"
-    assert ["runs", "1 of 3", f"30.0 {few}", "0: 30.0, 1: unfinished, 2: unfinished"] in rows
+    rows = Parsed().rows
+    assert "† too few seeds for an interval" in Parsed().text
+    assert ["runs", "1 of 3", "30.0†", "0: 30.0, 1: unfinished, 2: unfinished"] in rows
     assert [
         "runs",
         "2 of 3",
-        f"455.0 {few}",
+        "455.0†",
         "0: 10.0, 1: 900.0 (unfinished), 2: unfinished",
     ] in rows
     assert [

@@ -8,12 +8,12 @@ from html import escape
 from worldagent.reports.tables import Cell, Table
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "†": r"\dag{}"}
 _LATEX |= {symbol: "\\" + symbol for symbol in "&%$#_{}"}
 
 
 def to_html(table: Table) -> str:
-    caption = f'<p class="caption">{escape(table.caption)}</p>'
+    caption = f'<p class="caption">{escape(table.full_caption)}</p>'
     if not table.rows:
         return caption
     head = "".join(f"<th>{escape(name)}</th>" for name in table.header)
@@ -43,7 +43,7 @@ def to_latex(table: Table) -> str:
     header, *rows = (
         "{}" + " & ".join(map(_latex, row)) + r" \\" for row in [table.header, *table.rows]
     )
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(table.caption)}}}"]
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(table.full_caption)}}}"]
     lines += [
         rf"\begin{{tabular}}{{{'l' * len(table.header)}}}",
         r"\toprule",

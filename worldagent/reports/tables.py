@@ -14,6 +14,7 @@ from worldagent.reports.statistics import Estimate, estimate
 from worldagent.reports.variants import Variant
 
 MAX_VARIANTS_FOR_ALL_PAIRS = 5
+NO_INTERVAL = "†"
 
 Cell = str | int | float
 
@@ -22,6 +23,11 @@ class Table(NamedTuple):
     caption: str
     header: list[str]
     rows: Sequence[Sequence[Cell]]
+
+    @property
+    def full_caption(self) -> str:
+        marked = any(str(cell).endswith(NO_INTERVAL) for row in self.rows for cell in row)
+        return self.caption + marked * f" ({NO_INTERVAL} too few seeds for an interval)"
 
 
 def aggregate_tables(variants: list[Variant], tasks: list[str], at: int | None) -> list[Table]:
@@ -184,4 +190,4 @@ def _text(result: Estimate, decimals: int | None = None) -> str:
     value, *ends = (
         _rounded(each) if decimals is None else f"{each:.{decimals}f}" for each in numbers
     )
-    return f"{value} [{', '.join(ends)}]" if ends else f"{value} (too few seeds for an interval)"
+    return f"{value} [{', '.join(ends)}]" if ends else value + NO_INTERVAL
