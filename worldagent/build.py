@@ -1,5 +1,7 @@
 """From a config to networks, agent and policies: the only place that chooses between variants."""
 
+from functools import partial
+
 import torch
 from torch import nn
 
@@ -20,6 +22,7 @@ from worldagent.models.networks import Networks
 from worldagent.models.reward_scale import MAX_REWARD, RewardScale
 from worldagent.models.transition import TransitionModel
 from worldagent.models.two_scales import TwoScaleModel
+from worldagent.ops.augmentations import augment
 from worldagent.policies.actor import ActorPolicy
 from worldagent.policies.exploration import ExploringPolicy
 from worldagent.policies.planner import Planner
@@ -97,4 +100,5 @@ def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampl
     shape = BatchShape(
         config.training.batch_size, config.model.horizon, config.sac.n_step, config.model.warmup
     )
-    return Sampler(replay, shape, derive_seed(config.seed, "sampler"), device)
+    seed = derive_seed(config.seed, "sampler")
+    return Sampler(replay, shape, seed, device, partial(augment, config=config.augment))

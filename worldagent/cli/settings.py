@@ -20,19 +20,24 @@ def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str
     groups = {title: parser.add_argument_group(title or "run") for title in titles}
     for name, field in FIELDS.items():
         if name not in leave_out:
-            default = "" if field.default in (None, ()) else f" Default: {field.default}."
             groups[name.rpartition(".")[0]].add_argument(
                 flag_of(name),
                 dest=name,
                 default=argparse.SUPPRESS,
-                nargs="*" if field.default == () else None,
+                nargs="*" if isinstance(field.default, tuple) else None,
                 metavar=_metavar(field),
-                help=f"{field.description}{default}",
+                help=f"{field.description}{_default_text(field.default)}",
             )
 
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def _default_text(default: object) -> str:
+    if default in (None, ()):
+        return ""
+    return f" Default: {' '.join(map(str, default)) if isinstance(default, tuple) else default}."
 
 
 def _metavar(field: FieldInfo) -> str:

@@ -20,6 +20,7 @@ from worldagent.config.fields import (
 from worldagent.config.schedule import Schedule, extremes
 
 PolicyName = Literal["actor", "planner"]
+Stride = Annotated[int, Field(ge=1, le=3), Whole]
 
 
 class PixelsConfig(Section):
@@ -37,6 +38,19 @@ class PixelsConfig(Section):
     """dm_control's camera. Unset: 2 for quadruped, otherwise 0."""
     source: str = "auto"
     """A Gymnasium env's pixels: auto, render, or a key of its Dict observation."""
+
+
+class AugmentConfig(Section):
+    crop: Annotated[float, Field(ge=0, le=0.9)] = 0.0
+    """Largest share of the side that is cut away, before the rest is enlarged."""
+    translate: Annotated[int, Field(ge=0, le=64), Whole] = 0
+    """Largest move over a black ground, in pixels. pixels.shift repeats the edge instead."""
+    rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
+    """Largest rotation, in degrees."""
+    intensity: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """Std of a random factor on the brightness."""
+    quadrant_shuffle: Fraction = 0.0
+    """Chance that a stack's four quadrants are shuffled."""
 
 
 class ReplayConfig(Section):
@@ -67,6 +81,8 @@ class ExploreConfig(Section):
 class EncoderConfig(Section):
     channels: Width = 32
     """Channels of each convolution."""
+    strides: Annotated[tuple[Stride, ...], Field(max_length=16)] = (2, 1)
+    """Of the 3 x 3 convolutions that follow the first, which is 4 x 4 with stride 2."""
     hidden_size: Width = 256
     """Width of the layer after the convolutions."""
     latent_size: Width = 64
@@ -202,6 +218,7 @@ class Config(Section):
     """CPU threads in all. Unset: one per core, up to 8."""
 
     pixels: PixelsConfig = PixelsConfig()
+    augment: AugmentConfig = AugmentConfig()
     replay: ReplayConfig = ReplayConfig()
     training: TrainingConfig = TrainingConfig()
     explore: ExploreConfig = ExploreConfig()

@@ -1,5 +1,6 @@
 """Batches of windows from replay, each inside one episode."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from worldagent.errors import RunError
 from worldagent.types import Batch, StateDict, Window
 
 MAX_DRAWS = 1000
+
+Augmentation = Callable[[torch.Tensor, np.random.Generator], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,15 @@ class Sampler:
     prediction gets a target, at the price of one encoded observation.
     """
 
-    def __init__(self, replay: Replay, shape: BatchShape, seed: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        replay: Replay,
+        shape: BatchShape,
+        seed: int,
+        device: torch.device,
+        augment: Augmentation = lambda stacks, _: stacks,
+    ) -> None:
+        self._augment = augment
         self._replay = replay
         self._shape = shape
         self._device = device
@@ -96,7 +107,8 @@ class Sampler:
         crops = sliding_window_view(
             replay.columns["observation"], replay.spec.observation_shape[1:], axis=(1, 2, 3)
         )
-        return self._tensor(crops[frames, top, left, 0])
+        stacks = self._tensor(crops[frames, top, left, 0])
+        return self._augment(stacks.flatten(0, -5), self._random).view_as(stacks)
 
     def _column(self, name: str, rows: np.ndarray) -> np.ndarray:
         return self._replay.columns[name].take(rows % self._replay.capacity, axis=0)

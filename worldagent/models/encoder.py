@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from worldagent.config.schema import EncoderConfig
+from worldagent.errors import UserError
 from worldagent.models.layers import mlp
 from worldagent.types import Gaussian
 
@@ -58,13 +59,14 @@ class PixelEncoder(Encoder):
         channels = config.channels
         self.latent_size = latent_size
         self.convolutions = nn.ModuleList(
-            [
-                StackConvolution(stack, colours, channels),
-                nn.Conv2d(channels, channels, kernel_size=3, stride=2),
-                nn.Conv2d(channels, channels, kernel_size=3, stride=1),
-            ]
+            [StackConvolution(stack, colours, channels)]
         )
-        side = (height // 2 - 2) // 2 - 2
+        side = height // 2 - 1
+        for stride in config.strides:
+            self.convolutions.append(nn.Conv2d(channels, channels, kernel_size=3, stride=stride))
+            side = (side - 3) // stride + 1
+        if side < 1:
+            raise UserError(f"encoder.strides leaves nothing of a frame of {height} px")
         self.head = mlp(side * side * channels, config.hidden_size, 2 * latent_size)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
