@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from worldagent import build
@@ -12,6 +13,7 @@ from worldagent.config.schema import Config
 from worldagent.envs.make import EnvFunction, announce_import, make_env, spec_of
 from worldagent.errors import UserError
 from worldagent.machine.hardware import choose_hardware
+from worldagent.models.saliency import saliency_picture
 from worldagent.runs import checkpoint
 from worldagent.types import Env, Picture, Policy
 
@@ -38,6 +40,11 @@ class TrainedAgent:
     def policy(self, *, explore: bool = False) -> Policy:
         return build.build_policy(self.config, self.networks, self.hardware, explore=explore)
 
+    def beside_saliency(self, frame: np.ndarray, obs: np.ndarray) -> np.ndarray:
+        """A video's frame, and to its right what the encoder attends to in `obs`."""
+        picture = saliency_picture(self.networks.encoder, torch.tensor(obs), len(frame))
+        return np.hstack([np.broadcast_to(frame, (*frame.shape[:2], 3)), picture])
+
     def require_model(self) -> None:
         if self.config.model.weight == 0:
             raise UserError(f"{self.run} has no world model: it was trained with model.weight 0")
@@ -49,7 +56,7 @@ class TrainedAgent:
                 f"{self.run} was trained on an env_fn; pass it to worldagent.make_env(run, env_fn)"
             )
         announce_import(config)
-        env = make_env(config, env_fn, video)
+        env = make_env(config, env_fn, video, held_out=True)
         if (spec := spec_of(env, config)) != self.spec:
             raise UserError(f"{self.run} was trained on {self.spec}, but the environment is {spec}")
         return env

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import get_args
 
 from worldagent.cli.parser import at_least
-from worldagent.config.schema import PolicyName
-from worldagent.errors import notify
+from worldagent.config.idle import check_flags_act
+from worldagent.config.merge import labelled
+from worldagent.config.schema import DistractionLevel, PolicyName
+from worldagent.errors import UserError, notify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=at_least(0), metavar="S", help="Default: the run's.")
     parser.add_argument(
         "--video", type=Path, metavar="FILE", help="The first episode, as .mp4 or .gif."
+    )
+    parser.add_argument(
+        "--saliency", action="store_true", help="In the video, show what the encoder attends to."
+    )
+    parser.add_argument(
+        "--distract", choices=get_args(DistractionLevel), help="Default: the run's."
+    )
+    parser.add_argument(
+        "--distraction.backgrounds", dest="backgrounds", metavar="DIR", help="Default: the run's."
     )
     parser.add_argument("--policy", choices=get_args(PolicyName), help="Default: the run's.")
     parser.add_argument(
@@ -33,17 +44,30 @@ def run(args: argparse.Namespace) -> None:
 
     if args.video:
         check_video_path(args.video)
-    given = {"eval.episodes": args.episodes, "seed": args.seed, "eval.policy": args.policy}
-    agent = TrainedAgent(
-        args.run, {name: value for name, value in given.items() if value is not None}
-    )
+    flags = {
+        "eval.episodes": args.episodes,
+        "seed": args.seed,
+        "eval.policy": args.policy,
+        "distract": args.distract,
+        "distraction.backgrounds": args.backgrounds,
+    }
+    given = {name: value for name, value in flags.items() if value is not None}
+    agent = TrainedAgent(args.run, given)
     config = agent.config
+    check_flags_act([config], labelled(given, "eval"))
+    if args.saliency and not (args.video and agent.spec.has_pixels):
+        raise UserError("--saliency needs --video, and a run that learned from pixels")
     # Whatever a user's environment prints must not land among the results.
     with redirect_stdout(sys.stderr), closing(agent.make_env(FINE_VIDEO)) as env:
         if args.video:
             require_video(env, config)
         result = evaluate(
-            env, agent.policy(), config.eval.episodes, config.seed, record=bool(args.video)
+            env,
+            agent.policy(),
+            config.eval.episodes,
+            config.seed,
+            record=bool(args.video),
+            annotate=agent.beside_saliency if args.saliency else None,
         )
     if args.json:
         print(json.dumps({"returns": result.returns, "mean": result.mean}))

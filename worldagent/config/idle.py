@@ -31,6 +31,12 @@ def _why_idle(config: Config, name: str) -> str | None:
             ("imagination.horizon", "imagination.trace_decay"),
             "without imagination",
         ),
+        (config.distract == "none", ("distraction.",), "without --distract"),
+        (
+            "background" not in config.distraction.kinds,
+            ("distraction.backgrounds",),
+            "unless distraction.kinds has background",
+        ),
         (config.model.coarse_stride == 1, ("model.coarse_size",), "without model.coarse_stride"),
     ]
     return next((why for applies, names, why in rules if applies and name.startswith(names)), None)

@@ -1,7 +1,7 @@
 """Every setting, with its default and its help text."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -20,6 +20,8 @@ from worldagent.config.fields import (
 from worldagent.config.schedule import Schedule, extremes
 
 PolicyName = Literal["actor", "planner"]
+DistractionLevel = Literal["none", "easy", "medium", "hard"]
+DistractionKind = Literal["camera", "colour", "background"]
 Stride = Annotated[int, Field(ge=1, le=3), Whole]
 
 
@@ -38,6 +40,15 @@ class PixelsConfig(Section):
     """dm_control's camera. Unset: 2 for quadruped, otherwise 0."""
     source: str = "auto"
     """A Gymnasium env's pixels: auto, render, or a key of its Dict observation."""
+
+
+class DistractionConfig(Section):
+    kinds: Annotated[tuple[DistractionKind, ...], Field(min_length=1)] = get_args(DistractionKind)
+    """Which of the three `distract` switches on."""
+    dynamic: bool = True
+    """They move at each step. Otherwise they are drawn once an episode."""
+    backgrounds: str | None = None
+    """A folder of videos or of image sequences. Unset: built-in, procedural clips."""
 
 
 class AugmentConfig(Section):
@@ -200,6 +211,8 @@ class Config(Section):
     """Gymnasium ID, or module:ID."""
     observation: Literal["pixels", "state"] = "pixels"
     """What the agent sees."""
+    distract: DistractionLevel = "none"
+    """Visual distractions, on dm_control tasks."""
     action_repeat: Annotated[int, Field(ge=1, le=1000), Whole] | None = None
     """Env steps per agent step. Unset: by domain, and 1 for Gymnasium envs."""
     time_limit: Count = 10_000
@@ -218,6 +231,7 @@ class Config(Section):
     """CPU threads in all. Unset: one per core, up to 8."""
 
     pixels: PixelsConfig = PixelsConfig()
+    distraction: DistractionConfig = DistractionConfig()
     augment: AugmentConfig = AugmentConfig()
     replay: ReplayConfig = ReplayConfig()
     training: TrainingConfig = TrainingConfig()
@@ -236,6 +250,8 @@ class Config(Section):
     def _check_agreement(self) -> Self:
         if self.env and (self.domain or self.task):
             raise ValueError("give either domain and task, or env, not both")
+        if self.distract != "none" and not (self.domain and self.observation == "pixels"):
+            raise ValueError("distract needs the pixels of a dm_control task")
         if self.sac.n_step > self.model.horizon:
             raise ValueError("sac.n_step must not exceed model.horizon")
         if self.model.coarse_stride > self.model.horizon:

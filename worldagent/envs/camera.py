@@ -1,11 +1,13 @@
 """Offscreen pictures of a dm_control scene."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import mujoco
 import numpy as np
 from dm_control.mujoco import wrapper
 
+from worldagent.envs.distractions.distractions import Distractions
 from worldagent.types import Picture
 
 # Without these, shadows and reflections, a software renderer is about a hundred times as fast.
@@ -16,7 +18,10 @@ _MAX_GEOMS = 2000
 class Camera:
     """Each camera has its own buffers and quality, so a video never disturbs the observations."""
 
-    def __init__(self, physics: Any, camera_id: int, picture: Picture) -> None:
+    def __init__(
+        self, physics: Any, camera_id: int, picture: Picture, distractions: Distractions | None
+    ) -> None:
+        self._distractions = distractions
         self._physics = physics
         self._size = picture.size
         self._gl = physics.contexts.gl
@@ -25,6 +30,11 @@ class Camera:
         if picture.plain:
             self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
             self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        self._depth = None
+        if distractions and distractions.backgrounds:
+            self._depth = np.empty((picture.size, picture.size), np.float32)
+            self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
+            self._scene.flags[mujoco.mjtRndFlag.mjRND_HAZE] = False
         self._options = wrapper.MjvOption()
         self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
@@ -39,20 +49,29 @@ class Camera:
 
     def render(self) -> np.ndarray:
         """uint8 [size, size, 3]"""
-        model, data = self._physics.model.ptr, self._physics.data.ptr
-        everything = mujoco.mjtCatBit.mjCAT_ALL
-        mujoco.mjv_updateScene(
-            model, data, self._options.ptr, None, self._camera, everything, self._scene
+        model, data, distractions = (
+            self._physics.model.ptr,
+            self._physics.data.ptr,
+            self._distractions,
         )
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        with distractions.recoloured(model) if distractions else nullcontext():
+            mujoco.mjv_updateScene(
+                model, data, self._options.ptr, None, self._camera, everything, self._scene
+            )
+        if distractions:
+            distractions.move_camera(self._scene, subject=data.subtree_com[0])
         with self._gl.make_current() as gl:
             frame: np.ndarray = gl.call(self._draw)
+        if distractions and self._depth is not None:
+            return distractions.add_background(frame, uncovered=self._depth[::-1] == 1)
         return frame
 
     def _draw(self) -> np.ndarray:
         frame = np.empty((self._size, self._size, 3), np.uint8)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context.ptr)
         mujoco.mjr_render(self._viewport, self._scene, self._context.ptr)
-        mujoco.mjr_readPixels(frame, None, self._viewport, self._context.ptr)
+        mujoco.mjr_readPixels(frame, self._depth, self._viewport, self._context.ptr)
         return frame[::-1]
 
     def close(self) -> None:

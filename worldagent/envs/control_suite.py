@@ -11,6 +11,7 @@ from dm_control.rl.control import PhysicsError
 from gymnasium.spaces import Box
 
 from worldagent.envs.camera import Camera
+from worldagent.envs.distractions.distractions import Distractions
 from worldagent.errors import RunError, UserError, unknown
 from worldagent.types import Picture
 
@@ -36,7 +37,15 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
 
     render_mode = "rgb_array"
 
-    def __init__(self, domain: str, task: str, camera_id: int, video: Picture) -> None:
+    def __init__(
+        self,
+        domain: str,
+        task: str,
+        camera_id: int,
+        video: Picture,
+        distractions: Distractions | None,
+    ) -> None:
+        self._distractions = distractions
         self._env = suite.load(domain, task, task_kwargs={"random": 0})
         self.physics = self._env.physics
         self._camera_id = camera_id
@@ -57,13 +66,16 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         for failures in range(RESET_ATTEMPTS):
-            self._env.task.random.seed(self.np_random.integers(2**32))
+            episode_seed = int(self.np_random.integers(2**32))
+            self._env.task.random.seed(episode_seed)
             try:
                 self._keep(self._env.reset().observation)
             except PhysicsError:
                 continue
             for camera in self._cameras.values():
                 camera.upload_terrain()
+            if self._distractions:
+                self._distractions.reset(episode_seed, self.physics.model.nmat)
             return self._obs, {"physics_errors": failures}
         raise RunError(f"the physics diverged in {RESET_ATTEMPTS} resets in a row")
 
@@ -75,6 +87,8 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         if outcome.first():
             raise gymnasium.error.ResetNeeded("the episode is over: call reset()")
         self._keep(outcome.observation)
+        if self._distractions:
+            self._distractions.advance()
         terminated = bool(outcome.last() and outcome.discount == 0)
         return self._obs, float(outcome.reward), terminated, outcome.last() and not terminated, {}
 
@@ -105,7 +119,9 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
                 raise UserError(
                     f"pixels.camera is {self._camera_id}, but this task has 0 to {count - 1}"
                 )
-            self._cameras[picture] = Camera(self.physics, self._camera_id, picture)
+            self._cameras[picture] = Camera(
+                self.physics, self._camera_id, picture, self._distractions
+            )
         return self._cameras[picture].render()
 
     def render(self) -> Any:

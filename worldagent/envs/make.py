@@ -29,15 +29,22 @@ FINE_VIDEO = Picture(480, plain=False)
 
 
 def make_env(
-    config: Config, env_fn: EnvFunction | None = None, video: Picture = QUICK_VIDEO
+    config: Config,
+    env_fn: EnvFunction | None = None,
+    video: Picture = QUICK_VIDEO,
+    *,
+    held_out: bool = False,
 ) -> Env:
-    """`video` is what dm_control's `render()` draws; the observations do not depend on it."""
+    """`video` is what dm_control's `render()` draws; the observations do not depend on it.
+
+    `held_out` chooses the backgrounds that training never shows.
+    """
     if env_fn and (config.domain or config.task or config.env):
         raise UserError("give either env_fn or a config that names an environment, not both")
     choose_renderer()  # A user's env may be built on MuJoCo too.
     try:
         if config.domain:
-            return _wrap(config, *_control_suite(config, config.domain, video))
+            return _wrap(config, *_control_suite(config, config.domain, video, held_out))
         if env_fn or config.env:
             env = check_api(env_fn() if env_fn else make_by_id(str(config.env)))
             pixels = config.observation == "pixels"
@@ -79,16 +86,18 @@ def require_video(env: Env, config: Config) -> None:
 
 
 def _control_suite(
-    config: Config, domain: str, video: Picture
+    config: Config, domain: str, video: Picture, held_out: bool
 ) -> tuple[AnyEnv, FrameSource | None]:
     from worldagent.envs.control_suite import ControlSuiteEnv, check_names
+    from worldagent.envs.distractions.distractions import Distractions
 
     check_names(domain, config.task)
     if config.observation == "pixels":
         require_renderer("learning from pixels")
     elif (domain, config.task) == ("quadruped", "escape"):
         require_renderer("quadruped-escape")
-    env = ControlSuiteEnv(domain, str(config.task), camera(config), video)
+    distractions = None if config.distract == "none" else Distractions(config, held_out=held_out)
+    env = ControlSuiteEnv(domain, str(config.task), camera(config), video, distractions)
     pixels = config.pixels
     picture = Picture(pixels.size * pixels.supersample, plain=pixels.rendering == "fast")
     return env, (lambda _: env.look(picture)) if config.observation == "pixels" else None

@@ -53,8 +53,12 @@ def evaluate(
     *,
     record: bool = False,
     each_step: Callable[[], None] = lambda: None,
+    annotate: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
 ) -> Evaluation:
-    """The same seed gives the same episodes, on any number of cores."""
+    """The same seed gives the same episodes, on any number of cores.
+
+    `annotate` makes a video's frame from the rendered one and the observation.
+    """
     returns = [0.0] * episodes
     frames: list[np.ndarray] = []
     observations: list[np.ndarray] = []
@@ -67,5 +71,6 @@ def evaluate(
                 if len(observations) < KEPT_OBSERVATIONS:
                     observations.append(moment.obs)
                 if record and episode == 0 and len(frames) < MAX_VIDEO_FRAMES:
-                    frames.append(rendered_frame(env).copy())
+                    frame = rendered_frame(env).copy()
+                    frames.append(annotate(frame, moment.obs) if annotate else frame)
     return Evaluation(returns, frames, np.stack(observations))

@@ -58,9 +58,7 @@ class PixelEncoder(Encoder):
         stack, height, _, colours = shape
         channels = config.channels
         self.latent_size = latent_size
-        self.convolutions = nn.ModuleList(
-            [StackConvolution(stack, colours, channels)]
-        )
+        self.convolutions = nn.ModuleList([StackConvolution(stack, colours, channels)])
         side = height // 2 - 1
         for stride in config.strides:
             self.convolutions.append(nn.Conv2d(channels, channels, kernel_size=3, stride=stride))

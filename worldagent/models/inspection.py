@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from worldagent.models.encoder import Encoder
+from worldagent.models.saliency import saliency_picture
 
 TILE_SIZE = 64
 TILES_PER_ROW = 8
@@ -27,6 +28,7 @@ def inspect_encoder(
     if images:
         frames = torch.cat(list(obs[-1]), dim=1)[..., : 3 if obs.shape[-1] >= 3 else 1]
         images["encoder/input"] = frames.repeat_interleave(4, 0).repeat_interleave(4, 1)
+        images["encoder/saliency"] = torch.from_numpy(saliency_picture(encoder, obs[-1], 256))
     return _to_numpy(images), _to_numpy(values)
 
 

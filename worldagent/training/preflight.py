@@ -47,6 +47,8 @@ def first_screen(config: Config, spec: EnvSpec, hardware: Hardware, folder: RunF
     rendering = (
         f", {config.pixels.rendering} rendering" if config.domain and spec.has_pixels else ""
     )
+    if config.distract != "none":
+        rendering += f", {config.distract} distractions ({', '.join(config.distraction.kinds)})"
     gigabytes = replay_bytes(config, spec) / 1e9
     lines = {
         "task": f"{task_name(config)}, {config.observation} {shape}, "

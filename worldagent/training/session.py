@@ -74,7 +74,8 @@ class Session:
         self.env: Env = resources.enter_context(closing(make_env(config, env_fn)))
         self.spec = spec_of(self.env, config)
         preflight.check_memory(config, self.spec)
-        self.eval_env: Env = resources.enter_context(closing(make_env(config, env_fn)))
+        self.eval_env: Env = make_env(config, env_fn, held_out=True)
+        resources.callback(self.eval_env.close)
         if self.eval_env.unwrapped is self.env.unwrapped:
             raise UserError(
                 "env_fn must make a new environment each time: evaluation needs its own"

@@ -1,0 +1,93 @@
+"""One episode's distractions: drawn at a reset and, if dynamic, moved at each env step."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from worldagent.config.schema import Config
+from worldagent.envs.distractions.backgrounds import Backgrounds
+from worldagent.envs.distractions.camera_motion import CameraMotion, Pose
+from worldagent.envs.images import resize
+from worldagent.seeds import derive_seed
+
+STRENGTHS = {"easy": 0.1, "medium": 0.2, "hard": 0.3}
+CLIP_COUNTS = {"easy": 4, "medium": 8, "hard": None}
+FLOOR_OPACITIES = {"cheetah": 1.0, "walker": 1.0, "reacher": 0.0}
+FLOOR_MATERIAL = "grid"
+
+
+class Distractions:
+    def __init__(self, config: Config, *, held_out: bool) -> None:
+        self._config = config.distraction
+        self._strength = STRENGTHS[config.distract]
+        self._floor_opacity = FLOOR_OPACITIES.get(str(config.domain), 0.3)
+        self.backgrounds = None
+        if "background" in self._config.kinds:
+            size, count = (
+                config.pixels.size * config.pixels.supersample,
+                CLIP_COUNTS[config.distract],
+            )
+            self.backgrounds = Backgrounds(self._config.backgrounds, count, size, held_out=held_out)
+        self._camera: CameraMotion | None = None
+        self._colours: np.ndarray | None = None  # offsets [materials, 3]
+
+    def reset(self, seed: int, materials: int) -> None:
+        """Each kind has its own generator, so it looks the same alone and with the others."""
+        random = {k: np.random.default_rng(derive_seed(seed, k)) for k in self._config.kinds}
+        self._random, self._time = random, 0
+        if "camera" in random:
+            self._camera = CameraMotion(self._strength, random["camera"])
+        if "colour" in random:
+            self._colours = self._strength * random["colour"].uniform(-1, 1, (materials, 3))
+        if self.backgrounds:
+            index, self._time = random["background"].integers([self.backgrounds.count, 2**16])
+            self._clip_index = int(index)
+
+    def advance(self) -> None:
+        if not self._config.dynamic:
+            return
+        self._time += 1
+        if self._camera:
+            self._camera.advance()
+        if self._colours is not None:
+            change = self._random["colour"].normal(0, 0.03 * self._strength, self._colours.shape)
+            self._colours = (self._colours + change).clip(-self._strength, self._strength)
+
+    @contextmanager
+    def recoloured(self, model: Any) -> Iterator[None]:
+        """Change the materials only while a scene is built from them."""
+        rgba, own = model.mat_rgba, model.mat_rgba.copy()
+        if self._colours is not None:
+            rgba[:, :3] = (own[:, :3] + self._colours).clip(0, 1)
+        floor = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_MATERIAL, FLOOR_MATERIAL)
+        if self.backgrounds and floor >= 0:
+            rgba[floor, 3] = self._floor_opacity
+        try:
+            yield
+        finally:
+            rgba[:] = own
+
+    def move_camera(self, scene: Any, subject: np.ndarray) -> None:
+        if self._camera:
+            left, right = scene.camera
+            own = Pose((left.pos + right.pos) / 2, left.forward, left.up)
+            pose = self._camera.apply(own, subject)
+            for eye in (left, right):
+                eye.pos, eye.forward, eye.up = pose
+
+    def add_background(self, frame: np.ndarray, uncovered: np.ndarray) -> np.ndarray:
+        """`frame` was drawn over black. `uncovered` [H, W] is where nothing opaque was drawn."""
+        assert self.backgrounds
+        clip = self.backgrounds.clip(self._clip_index)
+        last = len(clip) - 1
+        picture = clip[abs(self._time % max(1, 2 * last) - last)]  # backwards, then forwards
+        if picture.shape != frame.shape:
+            picture = resize(picture, len(frame))
+        if 0 < self._floor_opacity < 1:
+            floor = (frame[..., 0] | frame[..., 1] | frame[..., 2]) > 0
+            shows = np.where(floor, np.float32(1 - self._floor_opacity), np.float32(1))
+            picture = np.minimum(frame + shows[..., None] * picture, 255).astype(np.uint8)
+        return np.where(uncovered.repeat(3, 1).reshape(frame.shape), picture, frame)
