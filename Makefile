@@ -8,7 +8,7 @@ train: setup
 	$(BIN)/python train.py --domain cheetah --task run $(ARGS)
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .
@@ -21,5 +21,5 @@ setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[classic-control,slurm,dev]"
+	$(BIN)/pip install --constraint constraints.txt --editable ".[classic-control,onnx,slurm,dev]"
 	touch $@

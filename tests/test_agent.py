@@ -146,9 +146,10 @@ def test_without_a_working_compiler_the_run_is_eager_and_says_so(fault, monkeypa
 LEARNING = {"training__update_every": 1, "training__batch_size": 32, "eval__episodes": 10}
 
 
-def test_the_agent_learns_a_toy_task_from_pixels():
+@pytest.mark.parametrize("network", ["plain", "resnet"])
+def test_the_agent_learns_a_toy_task_from_pixels(network):
     """Standing still earns 0, random actions about 3 and the best policy about 18.5."""
-    run = worldagent.train(tiny(steps=900, **LEARNING), Dot)
+    run = worldagent.train(tiny(steps=900, encoder__network=network, **LEARNING), Dot)
     assert rows(run)[-1]["eval/return"] > 15
 
 

@@ -1,14 +1,15 @@
 from pathlib import Path
 
 import pytest
-from helpers import DEBUG
+from helpers import CPU, DEBUG, PIXELS, random_batch, tiny
 
-from worldagent import Config
-from worldagent.config import files
-from worldagent.config.merge import validate
+from worldagent import Config, build
+from worldagent.config import files, presets
+from worldagent.config.merge import replace, validate
 from worldagent.config.resolve import resolve
 from worldagent.config.schedule import value_at
 from worldagent.errors import UserError
+from worldagent.types import EnvSpec
 
 CLEAN = "steps: 2000\ntraining:\n  learning_rate: 0.0001\nruntime:\n  compile: false\n"
 EXPECTED = Config(steps=2000, training={"learning_rate": 1e-4}, runtime={"compile": False})
@@ -108,3 +109,26 @@ def test_minutes_alone_lifts_the_default_step_budget(given, steps):
 )
 def test_schedules(schedule, expected):
     assert [value_at(schedule, at) for at in (0, 50, 100, 1000)] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", presets.preset_names())
+def test_every_preset_works_by_name_and_builds_an_agent_that_updates(name):
+    path = presets.locate(Path(name))
+    assert path.resolve() == DEBUG.parent.resolve() / f"{name}.yaml"
+    config = replace(validate(files.read(path)), {"training.batch_size": 2, "sac.hidden_size": 8})
+    spec = EnvSpec((config.pixels.stack, config.pixels.size, config.pixels.size, 3), 2, 1)
+    metrics = build.build_agent(config, spec, CPU).update(random_batch(config, spec), 0)
+    assert metrics["loss/critic"] > 0
+
+
+def test_a_file_wins_over_a_preset_of_its_name_and_a_folder_does_not(cli):
+    Path("debug").write_text("seed: 7")
+    Path("standard").mkdir()
+    assert presets.locate(Path("debug")) == Path("debug")
+    assert presets.locate(Path("standard")).is_file()
+    assert "nearest: model_free" in cli("train", "--config", "modelfree")[2]
+
+
+def test_strides_that_leave_no_picture_are_refused():
+    with pytest.raises(UserError, match="leaves nothing of a frame of 16 px"):
+        build.build_agent(tiny(encoder__strides=[2, 2, 2]), PIXELS, CPU)

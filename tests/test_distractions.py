@@ -95,7 +95,9 @@ def test_a_folder_is_split_between_training_and_evaluation():
     Path("clips/._b.mp4").write_text("junk")
     Path("clips/a/.DS_Store").write_text("junk")
     for held_out, colour in ((True, (0, 255, 0)), (False, (255, 0, 0))):
-        frames = episode("cheetah-run", kinds=["background"], backgrounds="clips", held_out=held_out)
+        frames = episode(
+            "cheetah-run", kinds=["background"], backgrounds="clips", held_out=held_out
+        )
         np.testing.assert_allclose(frames[0][-1, 0, 0], colour, atol=4)
 
 

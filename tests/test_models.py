@@ -65,7 +65,7 @@ def test_gru_learns_a_system_that_needs_memory(warmup, learns):
         actions = 2 * torch.rand(5, 64, 1) - 1
         state = model.observe(actions[2 - warmup : 3] * 0, actions[2 - warmup : 2])
         window = Window(actions[2:3], 0 * ones, ones, ones)
-        loss, metrics = transition_loss(model, state, window, actions[0], ones[0].long())
+        loss, metrics = transition_loss(model, state, window, actions[0], ones[0].long(), 1)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -84,7 +84,7 @@ def test_nothing_is_predicted_across_an_episodes_end(kind):
     def loss():
         state = model.observe(latents, past, past_valid)
         window = Window(actions, reward, valid, valid)
-        return transition_loss(model, state, window, target, torch.full([8], 3))[0].item()
+        return transition_loss(model, state, window, target, torch.full([8], 3), 1)[0].item()
 
     original = loss()
     for outside in (actions[3:], reward[3:], latents[0], past[0]):

@@ -25,7 +25,9 @@ FUNCTIONS = {
 }
 FLAGS = {
     "train": "--resume --config --logdir",
-    "eval": "--episodes --seed --video --policy --json",
+    "eval": "--episodes --seed --video --policy --json --saliency --distract "
+    "--distraction.backgrounds",
+    "export": "--out --policy",
     "dream": "--video --episodes --horizon --decoder-updates",
     "sweep": "--tasks --env --seeds --logdir --grid --variant --slurm --slurm.partition "
     "--slurm.minutes --slurm.cpus --slurm.gpus --slurm.memory-gb",

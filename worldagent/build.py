@@ -19,6 +19,7 @@ from worldagent.models.actor import Actor
 from worldagent.models.critics import TwinCritics
 from worldagent.models.encoder import Encoder, PixelEncoder, StateEncoder
 from worldagent.models.networks import Networks
+from worldagent.models.resnet import ResNetEncoder
 from worldagent.models.reward_scale import MAX_REWARD, RewardScale
 from worldagent.models.transition import TransitionModel
 from worldagent.models.two_scales import TwoScaleModel
@@ -29,6 +30,8 @@ from worldagent.policies.planner import Planner
 from worldagent.policies.planning import PlanningPolicy
 from worldagent.seeds import derive_seed
 from worldagent.types import EnvSpec, Policy
+
+PIXEL_ENCODERS = {"plain": PixelEncoder, "resnet": ResNetEncoder}
 
 
 def build_networks(config: Config, spec: EnvSpec, device: torch.device) -> Networks:
@@ -51,7 +54,7 @@ def _encoder(config: Config, spec: EnvSpec) -> Encoder:
     if not spec.has_pixels:
         return StateEncoder(*spec.observation_shape)
     coarse_size = config.model.coarse_size if config.model.coarse_stride > 1 else 0
-    return PixelEncoder(
+    return PIXEL_ENCODERS[config.encoder.network](
         spec.observation_shape, config.encoder, config.encoder.latent_size + coarse_size
     )
 

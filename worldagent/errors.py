@@ -25,6 +25,10 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     return UserError(f"unknown {kind} {name!r}; nearest: {', '.join(nearest)}")
 
 
+def missing_extra(purpose: str, extra: str) -> UserError:
+    return UserError(f'{purpose} needs an extra; in the checkout, run: pip install ".[{extra}]"')
+
+
 def first_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__

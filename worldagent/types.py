@@ -4,7 +4,7 @@ Letters in shapes: B batch, T time, A action size, Z latent size.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, SupportsFloat
 
 import gymnasium
@@ -25,6 +25,8 @@ class EnvSpec:
     action_size: int
     reward_bound: float
     """The largest magnitude of an agent step's reward, or 0 where that is not known."""
+    action_bounds: list[Any] = field(default_factory=list, compare=False, repr=False)
+    """[low, high] in the environment's own units and shape, or empty where not known."""
 
     @property
     def has_pixels(self) -> bool:

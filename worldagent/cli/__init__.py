@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from worldagent import __version__
-from worldagent.cli import doctor, dream, report, sweep, train
+from worldagent.cli import doctor, dream, export, report, sweep, train
 from worldagent.cli import eval as evaluate
 from worldagent.cli.parser import Parser
 from worldagent.errors import RunError, UserError, unknown
@@ -18,6 +18,7 @@ COMMANDS = {
     "dream": dream,
     "sweep": sweep,
     "report": report,
+    "export": export,
     "doctor": doctor,
 }
 

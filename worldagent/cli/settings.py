@@ -9,12 +9,14 @@ from pydantic.fields import FieldInfo
 
 from worldagent.config import files
 from worldagent.config.merge import FIELDS, Setting, Settings
+from worldagent.config.presets import locate, preset_names
 
 
 def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str] = ()) -> None:
     parser.add_argument(
         "--config", action="append", default=[], type=Path, metavar="FILE",
-        help="YAML settings. May be repeated: later files win, and flags win over all.",
+        help="YAML settings. May be repeated: later files win, and flags win over all. "
+        f"Presets work by name: {', '.join(preset_names())}.",
     )  # fmt: skip
     titles = dict.fromkeys(name.rpartition(".")[0] for name in FIELDS)
     groups = {title: parser.add_argument_group(title or "run") for title in titles}
@@ -47,7 +49,7 @@ def _metavar(field: FieldInfo) -> str:
 
 
 def file_settings(paths: list[Path]) -> Settings:
-    return {name: setting for path in paths for name, setting in files.read(path).items()}
+    return {name: setting for path in paths for name, setting in files.read(locate(path)).items()}
 
 
 def flag_settings(args: argparse.Namespace) -> Settings:

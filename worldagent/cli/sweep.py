@@ -8,7 +8,6 @@ from pathlib import Path
 
 from worldagent.cli.parser import at_least
 from worldagent.cli.settings import add_setting_flags, file_settings, flag_settings, typed_value
-from worldagent.config import files
 from worldagent.config.merge import Setting, Settings, labelled
 from worldagent.errors import UserError
 from worldagent.sweeps.local import run_locally
@@ -55,7 +54,8 @@ def run(args: argparse.Namespace) -> int:
         name.replace("-", "_"): _values(text) for name, text in _pairs(args.grid, "--grid").items()
     }
     variants = {
-        name: files.read(Path(path)) for name, path in _pairs(args.variant, "--variant").items()
+        name: file_settings([Path(path)])
+        for name, path in _pairs(args.variant, "--variant").items()
     }
     folder = args.folder.expanduser()
     axes = [axis for axis in (seeds, tasks) if axis]

@@ -37,6 +37,7 @@ def _why_idle(config: Config, name: str) -> str | None:
             ("distraction.backgrounds",),
             "unless distraction.kinds has background",
         ),
+        (config.encoder.network != "plain", ("encoder.strides",), "on this encoder.network"),
         (config.model.coarse_stride == 1, ("model.coarse_size",), "without model.coarse_stride"),
     ]
     return next((why for applies, names, why in rules if applies and name.startswith(names)), None)

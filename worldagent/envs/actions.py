@@ -23,6 +23,7 @@ class RepeatedUnitActions(gymnasium.Wrapper[Any, np.ndarray, Any, np.ndarray]):
         self._space = _checked(env.action_space)
         self._repeat = repeat
         low, high = self._space.low.astype(np.float64), self._space.high.astype(np.float64)
+        self.action_bounds = [low.tolist(), high.tolist()]
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
         self.action_space = Box(-1, 1, (low.size,), np.float32)
         self.metadata = env.metadata | {

@@ -64,7 +64,12 @@ def spec_of(env: Env, config: Config) -> EnvSpec:
     assert env.observation_space.shape and env.action_space.shape
     # Every dm_control reward lies in [0, 1].
     bound = action_repeat(config) if config.domain else 0
-    return EnvSpec(env.observation_space.shape, env.action_space.shape[0], float(bound))
+    return EnvSpec(
+        env.observation_space.shape,
+        env.action_space.shape[0],
+        float(bound),
+        env.get_wrapper_attr("action_bounds"),
+    )
 
 
 def why_no_video(env: Env, config: Config) -> str | None:

@@ -19,7 +19,7 @@ def transition_loss(
     window: Window,
     target: Tensor,
     offset: Tensor,
-    reward_weight: float = 1,
+    reward_weight: float,
 ) -> tuple[Tensor, Metrics]:
     """Roll open loop from `state`. target[b] is the true latent after offset[b] actions."""
     predictions: list[Prediction] = []

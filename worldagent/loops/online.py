@@ -32,6 +32,7 @@ class OnlineLoop:
     progress: Progress
     stop: StopRequest
     _evaluated_at: int = 0
+    _saved_at: int | None = None
     _log_position: LogPosition = field(default_factory=LogPosition)
     _latest_metrics: dict[str, SupportsFloat] = field(default_factory=dict)
     _latest_returns: dict[str, float] = field(default_factory=dict)
@@ -98,7 +99,8 @@ class OnlineLoop:
     def _evaluate(self) -> None:
         """Saves before, since an evaluation may fail, and after, so that none is logged twice."""
         config, env_steps = self.config, self.env_steps
-        self._save()
+        if self._saved_at != env_steps:
+            self._save()
         result = evaluate(
             self.eval_env,
             self.eval_policy,
@@ -141,7 +143,9 @@ class OnlineLoop:
             "seconds": self.progress.seconds,
         }
         checkpoint.save(self.folder.checkpoint, self._checkpoint(training))
-        self.folder.update_record(has_checkpoint=True)
+        if self._saved_at is None:
+            self.folder.update_record(has_checkpoint=True)
+        self._saved_at = self.env_steps
         self._store.prune()
 
     def restore(self, networks: StateDict, training: StateDict) -> None:

@@ -58,11 +58,9 @@ class PixelEncoder(Encoder):
         stack, height, _, colours = shape
         channels = config.channels
         self.latent_size = latent_size
-        self.convolutions = nn.ModuleList([StackConvolution(stack, colours, channels)])
-        side = height // 2 - 1
-        for stride in config.strides:
-            self.convolutions.append(nn.Conv2d(channels, channels, kernel_size=3, stride=stride))
-            side = (side - 3) // stride + 1
+        first = StackConvolution(stack, colours, channels)
+        others, side = self.layers(config, side=height // 2 - 1)
+        self.convolutions = nn.ModuleList([first, *others])
         if side < 1:
             raise UserError(f"encoder.strides leaves nothing of a frame of {height} px")
         self.head = mlp(side * side * channels, config.hidden_size, 2 * latent_size)
@@ -71,6 +69,15 @@ class PixelEncoder(Encoder):
                 gain = math.sqrt(2) if isinstance(layer, nn.Conv2d) else 1
                 nn.init.orthogonal_(layer.weight, gain)
                 nn.init.zeros_(layer.bias)
+
+    @staticmethod
+    def layers(config: EncoderConfig, side: int) -> tuple[list[nn.Module], int]:
+        """Those after the first convolution, whose maps have `side`; and their last maps' side."""
+        layers: list[nn.Module] = []
+        for stride in config.strides:
+            layers.append(nn.Conv2d(config.channels, config.channels, kernel_size=3, stride=stride))
+            side = (side - 3) // stride + 1
+        return layers, side
 
     def feature_maps(self, obs: Tensor) -> list[Tensor]:
         maps = [obs]

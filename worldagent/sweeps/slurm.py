@@ -7,7 +7,7 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from worldagent.errors import UserError, first_line, notify
+from worldagent.errors import UserError, first_line, missing_extra, notify
 from worldagent.runs.folder import RunFolder
 from worldagent.sweeps.job import Job, Outcome
 
@@ -89,9 +89,7 @@ def _executor(logdir: Path, resources: Resources) -> Any:
     try:
         import submitit
     except ImportError:
-        raise UserError(
-            'Slurm sweeps need submitit; in the checkout, run: pip install ".[slurm]"'
-        ) from None
+        raise missing_extra("Slurm", "slurm") from None
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise UserError("sbatch and srun were not found: run --slurm on a cluster's login node")
     executor = submitit.SlurmExecutor(logdir / "slurm", max_num_timeout=MAX_REQUEUES)

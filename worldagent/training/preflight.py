@@ -14,6 +14,7 @@ from worldagent.types import EnvSpec
 MAX_REPLAY_SHARE = 0.8
 # These change when a run stops, how it is watched and where it runs, but not what it learns from.
 ADJUSTABLE = ("steps", "minutes", "device", "threads", "eval", "log", "checkpoint", "runtime")
+MOVABLE = ("distraction.backgrounds",)
 
 
 def replay_bytes(config: Config, spec: EnvSpec) -> int:
@@ -34,7 +35,7 @@ def check_resumable(stored: Config, wanted: Config) -> None:
     fixed = [
         f"{name} is {old} in the run, not {new}"
         for name, (old, new) in differences(resolve(stored), resolve(wanted)).items()
-        if name.partition(".")[0] not in ADJUSTABLE
+        if name.partition(".")[0] not in ADJUSTABLE and name not in MOVABLE
     ]
     if fixed:
         raise UserError(f"a resumed run cannot change these settings: {'; '.join(fixed)}")

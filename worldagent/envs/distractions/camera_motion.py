@@ -1,5 +1,6 @@
 """A camera that strays from its place and keeps looking at the same point."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class CameraMotion:
 
     def advance(self) -> None:
         velocity = self._velocity + self._random.normal(0, 0.1 * self._strength, 4)
-        velocity /= max(1, (velocity @ velocity) ** 0.5 / (0.4 * self._strength))
+        velocity /= max(1.0, math.hypot(*velocity) / (0.4 * self._strength))
         # Velocity counts in quarters of the distance, and an arc of one distance is one radian.
         moved = self.offset + velocity / 4
         self.offset = np.minimum(np.maximum(moved, self._low), self._high)

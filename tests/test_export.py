@@ -1,0 +1,68 @@
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium.spaces import Box
+from helpers import TESTS, tiny
+from toys import Dot, StateDot
+
+import worldagent
+
+WITHOUT_TORCH = """
+import json, sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession("out/policy.onnx")
+obs = numpy.load("obs.npy")
+actions = [session.run(["action"], {"observation": each})[0].tolist() for each in (obs, obs[:1])]
+assert "torch" not in sys.modules
+print(json.dumps([actions, session.get_modelmeta().custom_metadata_map]))
+"""
+LOW, HIGH = np.array([[-3, 10]], np.float32), np.array([[1, 30]], np.float32)
+
+
+class OwnUnits(Dot):
+    action_space = Box(LOW, HIGH)
+
+    def step(self, action):
+        return super().step(action[0])
+
+
+def test_the_graph_acts_as_the_actor_does_in_the_envs_own_units(cli):
+    run = worldagent.train(tiny(action_repeat=2, steps=200, encoder__network="resnet"), OwnUnits)
+    assert cli("export", run / "checkpoint.pt", "--out", "out/policy.onnx")[0] == 0
+    obs = np.random.default_rng(0).integers(256, size=(5, 3, 16, 16, 3), dtype=np.uint8)
+    np.save("obs.npy", obs)
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH])
+    (batch, single), facts = json.loads(output)
+    policy = worldagent.load(run)
+    expected = [LOW + (policy.act(each) + 1) / 2 * (HIGH - LOW) for each in obs]
+    assert np.ptp(expected, axis=0).min() > 0.01
+    np.testing.assert_allclose(batch, expected, atol=1e-4)
+    np.testing.assert_allclose(single, expected[:1], atol=1e-4)
+    assert facts.items() >= {"frame_size": "16", "frame_stack": "3", "action_repeat": "2"}.items()
+    assert str(TESTS.parent).encode() not in Path("out/policy.onnx").read_bytes()
+
+
+def test_a_checkpoint_without_action_bounds_takes_them_from_its_env(cli):
+    sample = TESTS / "samples" / "format-1"
+    assert cli("export", sample, "--out", "old.onnx")[0] == 0
+    obs = np.arange(3 * 16 * 16 * 3).reshape(1, 3, 16, 16, 3).astype(np.uint8)
+    (action,) = onnxruntime.InferenceSession("old.onnx").run(None, {"observation": obs})
+    expected = json.loads(sample.with_suffix(".json").read_text())["action"]
+    assert action[0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_what_cannot_be_exported_is_refused_by_name(cli, monkeypatch):
+    run = worldagent.train(tiny(observation="state", eval__policy="planner", steps=10), StateDot)
+    assert "planner, cannot be exported" in cli("export", run, "--out", "a.onnx")[2]
+    assert "ends in .onnx" in cli("export", run, "--out", run / "checkpoint.pt")[2]
+    assert cli("export", run, "--out", "a.onnx", "--policy", "actor")[0] == 0
+    state = np.array([[0.3]], np.float32)
+    (action,) = onnxruntime.InferenceSession("a.onnx").run(None, {"observation": state})
+    assert action.shape == (1, 1)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    assert 'pip install ".[onnx]"' in cli("export", run, "--out", "a.onnx", "--policy", "actor")[2]

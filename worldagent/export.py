@@ -1,0 +1,73 @@
+"""A run's encoder and actor as one ONNX graph."""
+
+import importlib.util
+import logging
+import warnings
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from worldagent.atomic import write_atomically
+from worldagent.config.resolve import action_repeat, task_name
+from worldagent.envs.make import QUICK_VIDEO, spec_of
+from worldagent.errors import UserError, missing_extra
+from worldagent.trained import TrainedAgent
+
+
+class ActingGraph(nn.Module):
+    def __init__(self, agent: TrainedAgent) -> None:
+        super().__init__()
+        self.encoder = agent.networks.encoder
+        self.actor = agent.networks.actor
+        self.low, self.high = torch.tensor(_action_bounds(agent))
+
+    def forward(self, obs: Tensor) -> Tensor:
+        unit = self.actor(self.encoder(obs).mean).mode().reshape(-1, *self.low.shape)
+        action = (self.high + self.low) / 2 + (self.high - self.low) / 2 * unit
+        return action.clamp(self.low, self.high)
+
+
+def export(agent: TrainedAgent, path: Path) -> None:
+    config, spec = agent.config, agent.spec
+    if config.eval.policy != "actor":
+        raise UserError(
+            f"the run's policy, {config.eval.policy}, cannot be exported; "
+            "--policy actor exports its actor"
+        )
+    if not (importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxscript")):
+        raise missing_extra("export", "onnx")
+    # A batch of one would be taken for a constant.
+    example = torch.zeros(2, *spec.observation_shape)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            ActingGraph(agent).eval(),
+            (example.byte() if spec.has_pixels else example,),
+            input_names=["observation"],
+            output_names=["action"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program
+    facts = {"worldagent": version("worldagent"), "task": task_name(config)}
+    facts["action_repeat"] = str(action_repeat(config))
+    if spec.has_pixels:
+        facts |= {"frame_size": str(config.pixels.size), "frame_stack": str(config.pixels.stack)}
+    program.model.metadata_props.update(facts)
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Its stack traces hold the user's paths.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with write_atomically(path) as file:
+        file.write(program.model_proto.SerializeToString())
+
+
+def _action_bounds(agent: TrainedAgent) -> list[object]:
+    """Where a checkpoint lacks them, its environment is asked."""
+    if agent.spec.action_bounds:
+        return agent.spec.action_bounds
+    with closing(agent.make_env(QUICK_VIDEO)) as env:
+        return spec_of(env, agent.config).action_bounds
