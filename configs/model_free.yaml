@@ -1,0 +1,9 @@
+# SAC with random shifts and no auxiliary loss: only the critics train the encoder.
+encoder:
+  club_weight: 0
+  past_action_weight: 0
+  critic_gradient: 1
+model:
+  weight: 0
+imagination:
+  weight: 0

@@ -1,0 +1,21 @@
+# The literature's protocol, with networks and an update rate of DrQ-v2's size. It wants a GPU.
+pixels:
+  size: 84
+  shift: 4
+  rendering: stock
+  supersample: 1
+replay:
+  capacity: 100000
+training:
+  batch_size: 256
+  update_every: 2
+  learning_rate: 1e-4
+  tau: 0.01
+encoder:
+  strides: [1, 1, 1]
+model:
+  hidden_size: 512
+  memory_size: 256
+sac:
+  hidden_size: 1024
+  actor_every: 1
