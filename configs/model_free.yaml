@@ -5,5 +5,3 @@ encoder:
   critic_gradient: 1
 model:
   weight: 0
-imagination:
-  weight: 0

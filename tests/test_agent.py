@@ -73,7 +73,16 @@ def test_which_parameters_each_actor_side_loss_moves(imagination, name, expected
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"model__coarse_stride": 3, "model__horizon": 6, "model__warmup": 3}]
+    "changes",
+    [
+        {},
+        {
+            "model__coarse_stride": 3,
+            "model__horizon": 6,
+            "model__warmup": 3,
+            "imagination__weight": 0.5,
+        },
+    ],
 )
 def test_an_update_moves_every_parameter_and_the_targets_follow(changes):
     agent, batch = make_agent(training__tau=0.25, sac__actor_every=1, **changes)
@@ -146,10 +155,12 @@ def test_without_a_working_compiler_the_run_is_eager_and_says_so(fault, monkeypa
 LEARNING = {"training__update_every": 1, "training__batch_size": 32, "eval__episodes": 10}
 
 
-@pytest.mark.parametrize("network", ["plain", "resnet"])
-def test_the_agent_learns_a_toy_task_from_pixels(network):
+@pytest.mark.parametrize(
+    "changes", [{}, {"encoder__network": "resnet", "imagination__weight": 0.5}]
+)
+def test_the_agent_learns_a_toy_task_from_pixels(changes):
     """Standing still earns 0, random actions about 3 and the best policy about 18.5."""
-    run = worldagent.train(tiny(steps=900, encoder__network=network, **LEARNING), Dot)
+    run = worldagent.train(tiny(steps=900, **changes, **LEARNING), Dot)
     assert rows(run)[-1]["eval/return"] > 15
 
 

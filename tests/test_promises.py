@@ -68,3 +68,11 @@ def test_a_stored_run_acts_as_it_did_and_resumes(sample, cli):
     code, _, error = cli("train", "--resume", "run", "--steps", 120)
     assert code == 0 and f"Resuming at {logged['env_steps']} steps" in error
     assert rows("run")[-1]["updates"] > logged["updates"] > 0
+
+
+def test_setting_imaginations_horizon_alone_still_imagines(cli):
+    flags = ["--env", "toys:Dot-v0", "--config", "debug", "--steps", 60, "--threads", 1]
+    assert cli("train", *flags, "--imagination.horizon", 2, "--logdir", "run")[0] == 0
+    assert torch.load("run/checkpoint.pt")["config"]["imagination"]["weight"] == 0.5
+    assert not worldagent.Config(imagination={"horizon": 2, "weight": 0}).imagination.enabled
+    assert not worldagent.Config(imagination={}).imagination.enabled

@@ -4,7 +4,6 @@ import importlib.util
 import logging
 import warnings
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 
 import torch
@@ -14,6 +13,7 @@ from worldagent.atomic import write_atomically
 from worldagent.config.resolve import action_repeat, task_name
 from worldagent.envs.make import QUICK_VIDEO, spec_of
 from worldagent.errors import UserError, missing_extra
+from worldagent.runs.provenance import versions
 from worldagent.trained import TrainedAgent
 
 
@@ -53,7 +53,7 @@ def export(agent: TrainedAgent, path: Path) -> None:
             verbose=False,
         )
     assert program
-    facts = {"worldagent": version("worldagent"), "task": task_name(config)}
+    facts = {"worldagent": str(versions()["worldagent"]), "task": task_name(config)}
     facts["action_repeat"] = str(action_repeat(config))
     if spec.has_pixels:
         facts |= {"frame_size": str(config.pixels.size), "frame_stack": str(config.pixels.stack)}

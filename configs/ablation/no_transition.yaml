@@ -1,5 +1,3 @@
 # The encoder learns from the critics, past actions and CLUB alone.
 model:
   weight: 0
-imagination:
-  weight: 0

@@ -1,6 +1,4 @@
 # The planner collects and is evaluated.
-imagination:
-  weight: 0
 explore:
   policy: planner
 eval:

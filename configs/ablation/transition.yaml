@@ -1,3 +1,1 @@
-# The transition loss shapes the encoder, and nothing else uses the model.
-imagination:
-  weight: 0
+# The default: the transition loss shapes the encoder, and nothing else uses the model.

@@ -1,6 +1,4 @@
 # Over six actions, a coarse model takes two steps and informs the fine one.
-imagination:
-  weight: 0
 model:
   horizon: 6
   coarse_stride: 3

@@ -1,7 +1,7 @@
 """Every setting, with its default and its help text."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -145,12 +145,18 @@ class SacConfig(Section):
 
 
 class ImaginationConfig(Section):
-    weight: FractionSchedule = 0.5
-    """Share of imagined rollouts in the actor's objective; 0 for none. Takes a schedule."""
+    weight: FractionSchedule = 0.0
+    """Share of imagined rollouts in the actor's objective; 0.5 if only the section's other settings
+    are given. Takes a schedule."""
     horizon: Horizon = 3
     """Agent steps in a rollout."""
     trace_decay: Fraction = 0.95
     """The lambda of the lambda-returns."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _switch_on_when_set(cls, given: Any) -> Any:
+        return {"weight": 0.5} | given if isinstance(given, dict) and given else given
 
     @property
     def enabled(self) -> bool:
