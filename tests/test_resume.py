@@ -98,7 +98,7 @@ def poison(agent, *_):
     ("fault", "message"),
     [
         ((Collector, "step", 141, fill_disk), "No space left"),
-        ((Agent, "training_state", 7, fill_disk), "No space left"),
+        ((Agent, "training_state", 5, fill_disk), "No space left"),
         ((Agent, "update", 22, poison), "not finite: loss/critic"),
     ],
     ids=["between saves", "between replay and checkpoint", "NaN"],
