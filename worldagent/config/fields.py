@@ -38,6 +38,7 @@ def schedule_within(low: float, high: float) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 Whole = BeforeValidator(_whole_number)
 Count = Annotated[int, Field(ge=1, le=2**62), Whole]
 CountOrZero = Annotated[int, Field(ge=0, le=2**62), Whole]

@@ -11,6 +11,7 @@ from worldagent.config.fields import (
     Fraction,
     FractionSchedule,
     Horizon,
+    OneOrMany,
     Section,
     Weight,
     Whole,
@@ -22,6 +23,7 @@ from worldagent.config.schedule import Schedule, extremes
 PolicyName = Literal["actor", "planner"]
 DistractionLevel = Literal["none", "easy", "medium", "hard"]
 DistractionKind = Literal["camera", "colour", "background"]
+KINDS = get_args(DistractionKind)
 Stride = Annotated[int, Field(ge=1, le=3), Whole]
 
 
@@ -43,7 +45,7 @@ class PixelsConfig(Section):
 
 
 class DistractionConfig(Section):
-    kinds: Annotated[tuple[DistractionKind, ...], Field(min_length=1)] = get_args(DistractionKind)
+    kinds: Annotated[tuple[DistractionKind, ...], Field(min_length=1), OneOrMany] = KINDS
     """Which of the three `distract` switches on."""
     dynamic: bool = True
     """They move at each step. Otherwise they are drawn once an episode."""
@@ -94,7 +96,7 @@ class EncoderConfig(Section):
     """resnet: residual blocks with GroupNorm, as many as the frame's size needs."""
     channels: Width = 32
     """Channels of each convolution."""
-    strides: Annotated[tuple[Stride, ...], Field(max_length=16)] = (2, 1)
+    strides: Annotated[tuple[Stride, ...], Field(max_length=16), OneOrMany] = (2, 1)
     """Of the 3 x 3 convolutions that follow the first, which is 4 x 4 with stride 2."""
     hidden_size: Width = 256
     """Width of the layer after the convolutions."""

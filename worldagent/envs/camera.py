@@ -49,11 +49,8 @@ class Camera:
 
     def render(self) -> np.ndarray:
         """uint8 [size, size, 3]"""
-        model, data, distractions = (
-            self._physics.model.ptr,
-            self._physics.data.ptr,
-            self._distractions,
-        )
+        model, data = self._physics.model.ptr, self._physics.data.ptr
+        distractions = self._distractions
         everything = mujoco.mjtCatBit.mjCAT_ALL
         with distractions.recoloured(model) if distractions else nullcontext():
             mujoco.mjv_updateScene(

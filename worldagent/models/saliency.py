@@ -7,16 +7,20 @@ from torch import Tensor
 
 from worldagent.models.encoder import Encoder
 
+ENTRIES_AT_ONCE = 64
 HEAT = np.array([[0, 0, 0], [230, 40, 20], [255, 200, 0], [255, 255, 255]])
 
 
 @torch.enable_grad()
 def saliency(encoder: Encoder, obs: Tensor) -> Tensor:
     """For one stack, the norm of the latent's Jacobian at each pixel: [height, width]."""
-    # A copy of the stack for each entry of the latent gives the Jacobian in one backward pass.
-    copies = obs.float().expand(encoder.latent_size, *obs.shape).clone().requires_grad_()
-    (jacobian,) = torch.autograd.grad(encoder(copies).mean.trace(), copies)
-    return jacobian.square().sum((0, 1, 4)).sqrt()
+    squares = torch.zeros(obs.shape[1:3], device=obs.device)
+    for entries in torch.arange(encoder.latent_size).split(ENTRIES_AT_ONCE):
+        # A copy of the stack for each entry gives their rows of the Jacobian in one backward pass.
+        copies = obs.float().expand(len(entries), *obs.shape).clone().requires_grad_()
+        (rows,) = torch.autograd.grad(encoder(copies).mean[:, entries].trace(), copies)
+        squares += rows.square().sum((0, 1, 4))
+    return squares.sqrt()
 
 
 def saliency_picture(encoder: Encoder, obs: Tensor, size: int) -> np.ndarray:
