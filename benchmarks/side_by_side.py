@@ -13,18 +13,17 @@ from pathlib import Path
 
 import psutil
 
-ROOT = Path(__file__).parent.parent
 TRAIN = [sys.executable, "-m", "worldagent", "train", "--eval.video=false", "--eval.every=1e9"]
 CONTENDERS = {
     "default": TRAIN,
     "conventional": [
         *TRAIN,
-        f"--config={ROOT / 'configs/standard.yaml'}",
+        "--config=standard",
         "--runtime.precision=fp32",
         "--runtime.compile=false",
         "--log.every=40",
     ],
-    "stable-baselines3": [sys.executable, str(ROOT / "benchmarks/stable_baselines.py")],
+    "stable-baselines3": [sys.executable, str(Path(__file__).with_name("stable_baselines.py"))],
 }
 
 

@@ -34,11 +34,12 @@ def find_clips(root: Path, *, held_out: bool) -> list[Path]:
         if listed := [clip for clip in clips if clip.name in names]:
             return listed
     # By name, since DAVIS may hold one clip in several resolutions.
-    names = list(dict.fromkeys(clip.name if frames.is_dir() else str(clip) for clip in clips))
+    name_of = {clip: clip.name if frames.is_dir() else str(clip) for clip in clips}
+    names = list(dict.fromkeys(name_of.values()))
     if len(names) < 2:
         raise UserError(f"{root} holds one clip; training and evaluation each need their own")
     chosen = set(names[::HELD_OUT_EVERY])
-    return [clip for clip in clips if bool({clip.name, str(clip)} & chosen) == held_out]
+    return [clip for clip in clips if (name_of[clip] in chosen) == held_out]
 
 
 def read_clip(clip: Path, size: int, max_frames: int = MAX_FRAMES) -> np.ndarray:

@@ -26,10 +26,8 @@ class Distractions:
         self._floor_opacity = FLOOR_OPACITIES.get(str(config.domain), 0.3)
         self.backgrounds = None
         if "background" in self._config.kinds:
-            size, count = (
-                config.pixels.size * config.pixels.supersample,
-                CLIP_COUNTS[config.distract],
-            )
+            size = config.pixels.size * config.pixels.supersample
+            count = CLIP_COUNTS[config.distract]
             self.backgrounds = Backgrounds(self._config.backgrounds, count, size, held_out=held_out)
         self._camera: CameraMotion | None = None
         self._colours: np.ndarray | None = None  # offsets [materials, 3]
