@@ -9,7 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from worldagent import build
-from worldagent.agent import Agent
+from worldagent.agents.base import Agent
 from worldagent.cli.parser import Parser, at_least
 from worldagent.cli.settings import add_setting_flags, file_settings, flag_settings
 from worldagent.config.merge import validate

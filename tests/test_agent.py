@@ -69,7 +69,12 @@ def test_which_parameters_each_actor_side_loss_moves(imagination, name, expected
     scheduled = Scheduled.at(agent.config, 0, CPU.device)
     state = agent.replay_loss(batch, scheduled)[2]
     with frozen(agent.objective.judge):
-        assert moved_by(agent.objective(state, scheduled)[1][f"loss/{name}"], agent) == expected
+        assert (
+            moved_by(
+                agent.objective(state, batch.future.action[0], scheduled)[1][f"loss/{name}"], agent
+            )
+            == expected
+        )
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from toys import Dot
 
 import worldagent
-from worldagent.agent import Agent
+from worldagent.agents.actor_critic import ActorCritic
 from worldagent.errors import RunError, UserError
 from worldagent.loops.collector import Collector
 from worldagent.runs.folder import RunFolder
@@ -98,8 +98,8 @@ def poison(agent, *_):
     ("fault", "message"),
     [
         ((Collector, "step", 141, fill_disk), "No space left"),
-        ((Agent, "training_state", 5, fill_disk), "No space left"),
-        ((Agent, "update", 22, poison), "not finite: loss/critic"),
+        ((ActorCritic, "training_state", 5, fill_disk), "No space left"),
+        ((ActorCritic, "update", 22, poison), "not finite: loss/critic"),
     ],
     ids=["between saves", "between replay and checkpoint", "NaN"],
 )

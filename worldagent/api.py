@@ -73,8 +73,7 @@ class LoadedModel:
     """Takes arrays or tensors and gives tensors. Time comes first, then the batch."""
 
     def __init__(self, agent: TrainedAgent) -> None:
-        agent.require_model()
-        self._networks = agent.networks
+        self._networks = agent.require_model()
         self._spec = agent.spec
 
     def encode(self, obs: ArrayLike) -> Tensor:

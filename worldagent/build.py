@@ -5,7 +5,9 @@ from functools import partial
 import torch
 from torch import nn
 
-from worldagent.agent import Agent
+from worldagent.agents.actor_critic import ActorCritic
+from worldagent.agents.base import Agent
+from worldagent.agents.imitator import Imitator
 from worldagent.config.resolve import action_repeat, discount
 from worldagent.config.schedule import extremes
 from worldagent.config.schema import Config
@@ -13,41 +15,63 @@ from worldagent.data.replay import Replay
 from worldagent.data.sampler import BatchShape, Sampler
 from worldagent.learners.imagination import Imagination
 from worldagent.learners.latent_losses import ClubLoss, PastActionLoss
+from worldagent.learners.offline import CautiousImagination
 from worldagent.learners.sac import ActorObjective, Sac
 from worldagent.machine.hardware import Hardware
 from worldagent.models.actor import Actor
 from worldagent.models.critics import TwinCritics
+from worldagent.models.diffusion import DiffusionHead
 from worldagent.models.encoder import Encoder, PixelEncoder, StateEncoder
-from worldagent.models.networks import Networks
+from worldagent.models.heads import MixtureHead, PolicyHead
+from worldagent.models.networks import HeadNetworks, ModelNetworks, Networks
 from worldagent.models.resnet import ResNetEncoder
 from worldagent.models.reward_scale import MAX_REWARD, RewardScale
+from worldagent.models.searched import SearchedHead
 from worldagent.models.transition import TransitionModel
 from worldagent.models.two_scales import TwoScaleModel
 from worldagent.ops.augmentations import augment
 from worldagent.policies.actor import ActorPolicy
 from worldagent.policies.exploration import ExploringPolicy
+from worldagent.policies.head import HeadPolicy
 from worldagent.policies.planner import Planner
 from worldagent.policies.planning import PlanningPolicy
 from worldagent.seeds import derive_seed
-from worldagent.types import EnvSpec, Policy
+from worldagent.types import EnvSpec, Policy, StateDict
 
 PIXEL_ENCODERS = {"plain": PixelEncoder, "resnet": ResNetEncoder}
 
 
 def build_networks(config: Config, spec: EnvSpec, device: torch.device) -> Networks:
     encoder = _encoder(config, spec)
+    head = _head(config, encoder.latent_size, spec.action_size)
+    networks = HeadNetworks(encoder, head) if head else _model_networks(config, spec, encoder)
+    networks.as_module().to(device)
+    return networks
+
+
+def _model_networks(config: Config, spec: EnvSpec, encoder: Encoder) -> ModelNetworks:
     latent_size, action_size = encoder.latent_size, spec.action_size
     model = TwoScaleModel if config.model.coarse_stride > 1 else TransitionModel
     max_value = MAX_REWARD / (1 - extremes(discount(config))[1])
-    networks = Networks(
+    return ModelNetworks(
         encoder=encoder,
         transition=model(latent_size, action_size, config.model, normalised=spec.has_pixels),
         actor=Actor(latent_size, action_size, config.sac.hidden_size),
         critics=TwinCritics(latent_size + action_size, config.sac, max_value),
         reward_scale=RewardScale(spec.reward_bound),
     )
-    networks.as_module().to(device)
-    return networks
+
+
+def _head(config: Config, latent_size: int, action_size: int) -> PolicyHead | None:
+    imitation = config.imitation
+    if config.search.source:
+        return SearchedHead(latent_size, action_size, config.search)
+    if imitation.head == "diffusion":
+        return DiffusionHead(latent_size, action_size, config.diffusion)
+    if imitation.head == "none":
+        return None
+    components = imitation.components if imitation.head == "mixture" else 1
+    return MixtureHead(latent_size, action_size, imitation.hidden_size, components)
 
 
 def _encoder(config: Config, spec: EnvSpec) -> Encoder:
@@ -59,14 +83,30 @@ def _encoder(config: Config, spec: EnvSpec) -> Encoder:
     )
 
 
-def build_agent(config: Config, spec: EnvSpec, hardware: Hardware) -> Agent:
+def build_agent(
+    config: Config, spec: EnvSpec, hardware: Hardware, initial: StateDict | None = None
+) -> Agent:
+    """`initial` has weights to start from, by their names under "networks" and "latent_losses"."""
     torch.manual_seed(derive_seed(config.seed, "agent"))
     networks = build_networks(config, spec, hardware.device)
-    sac = Sac(networks, config.sac)
-    imagines = config.imagination.enabled
-    objective = Imagination(sac, config.imagination) if imagines else ActorObjective(sac)
+    if initial:  # Before any network is copied as a target.
+        networks.as_module().load_state_dict(initial["networks"], strict=False)
+    objective = _objective(config, spec, networks) if isinstance(networks, ModelNetworks) else None
     latent_losses = _latent_losses(config, spec, networks.encoder.latent_size).to(hardware.device)
-    return Agent(config, objective, latent_losses, bf16=hardware.bf16)
+    if initial:
+        latent_losses.load_state_dict(initial["latent_losses"], strict=False)
+    if objective:
+        return ActorCritic(config, objective, latent_losses, bf16=hardware.bf16)
+    assert isinstance(networks, HeadNetworks)
+    return Imitator(config, networks, latent_losses, bf16=hardware.bf16)
+
+
+def _objective(config: Config, spec: EnvSpec, networks: ModelNetworks) -> ActorObjective:
+    sac = Sac(networks, config.sac)
+    if config.data:
+        return CautiousImagination(sac, config, spec.action_size)
+    imagines = config.imagination.enabled
+    return Imagination(sac, config.imagination) if imagines else ActorObjective(sac)
 
 
 def _latent_losses(config: Config, spec: EnvSpec, latent_size: int) -> nn.ModuleDict:
@@ -83,6 +123,9 @@ def _latent_losses(config: Config, spec: EnvSpec, latent_size: int) -> nn.Module
 def build_policy(
     config: Config, networks: Networks, hardware: Hardware, *, explore: bool
 ) -> Policy:
+    if isinstance(networks, HeadNetworks):
+        return HeadPolicy(networks)
+    assert isinstance(networks, ModelNetworks)
     if (config.explore if explore else config.eval).policy == "actor":
         return ActorPolicy(networks, explore=explore)
     final_discount = extremes(discount(config))[1]
@@ -96,12 +139,16 @@ def build_policy(
 
 def build_explorer(config: Config, spec: EnvSpec, networks: Networks, hardware: Hardware) -> Policy:
     inner = build_policy(config, networks, hardware, explore=True)
-    return ExploringPolicy(inner, config.explore, spec.action_size, action_repeat(config))
+    # A trained agent fills replay for its first update better than random actions would.
+    settings = config.explore.model_copy(update={"random_agent_steps": 0} if config.init else {})
+    return ExploringPolicy(inner, settings, spec.action_size, action_repeat(config))
 
 
 def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampler:
-    shape = BatchShape(
-        config.training.batch_size, config.model.horizon, config.sac.n_step, config.model.warmup
-    )
+    size = config.training.batch_size
+    shape = BatchShape(size, config.model.horizon, config.sac.n_step, config.model.warmup)
+    if config.imitates:
+        chunk = config.diffusion.chunk if config.imitation.head == "diffusion" else 1
+        shape = BatchShape(size, horizon=chunk, n_step=0, warmup=0)
     seed = derive_seed(config.seed, "sampler")
     return Sampler(replay, shape, seed, device, partial(augment, config=config.augment))

@@ -5,6 +5,7 @@ import logging
 import warnings
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from worldagent.atomic import write_atomically
 from worldagent.config.resolve import action_repeat, task_name
 from worldagent.envs.make import QUICK_VIDEO, spec_of
 from worldagent.errors import UserError, missing_extra
+from worldagent.models.networks import HeadNetworks
 from worldagent.runs.provenance import versions
 from worldagent.trained import TrainedAgent
 
@@ -20,12 +22,14 @@ from worldagent.trained import TrainedAgent
 class ActingGraph(nn.Module):
     def __init__(self, agent: TrainedAgent) -> None:
         super().__init__()
-        self.encoder = agent.networks.encoder
-        self.actor = agent.networks.actor
+        self.networks = agent.networks.as_module()
         self.low, self.high = torch.tensor(_action_bounds(agent))
 
     def forward(self, obs: Tensor) -> Tensor:
-        unit = self.actor(self.encoder(obs).mean).mode().reshape(-1, *self.low.shape)
+        networks: Any = self.networks
+        latent = networks.encoder(obs).mean
+        unit = networks.head.act(latent)[0] if "head" in networks else networks.actor(latent).mode()
+        unit = unit.reshape(-1, *self.low.shape)
         action = (self.high + self.low) / 2 + (self.high - self.low) / 2 * unit
         return action.clamp(self.low, self.high)
 
@@ -36,6 +40,10 @@ def export(agent: TrainedAgent, path: Path) -> None:
         raise UserError(
             f"the run's policy, {config.eval.policy}, cannot be exported; "
             "--policy actor exports its actor"
+        )
+    if isinstance(agent.networks, HeadNetworks) and agent.networks.head.draws_at_random:
+        raise UserError(
+            f"the run's policy, {config.imitation.head}, draws at random and cannot be exported"
         )
     if not (importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxscript")):
         raise missing_extra("export", "onnx")

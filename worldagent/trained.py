@@ -13,6 +13,7 @@ from worldagent.config.schema import Config
 from worldagent.envs.make import EnvFunction, announce_import, make_env, spec_of
 from worldagent.errors import UserError
 from worldagent.machine.hardware import choose_hardware
+from worldagent.models.networks import ModelNetworks
 from worldagent.models.saliency import saliency_picture
 from worldagent.runs import checkpoint
 from worldagent.types import Env, Picture, Policy
@@ -24,7 +25,9 @@ class TrainedAgent:
     def __init__(self, run: str | Path, changes: Mapping[str, Any] | None = None) -> None:
         saved = checkpoint.load(Path(run))
         self.run = run
+        self.path = Path(run).expanduser()
         self.spec = saved.spec
+        self.replay_rows: int = saved.training["replay_rows"] if saved.training else 0
         self.config: Config = replace(saved.config, {"device": "cpu", **(changes or {})})
         self.hardware = choose_hardware(self.config)
         # Initialising weights must not move the caller's random generator.
@@ -45,18 +48,29 @@ class TrainedAgent:
         picture = saliency_picture(self.networks.encoder, torch.tensor(obs), len(frame))
         return np.hstack([np.broadcast_to(frame, (*frame.shape[:2], 3)), picture])
 
-    def require_model(self) -> None:
-        if self.config.model.weight == 0:
-            raise UserError(f"{self.run} has no world model: it was trained with model.weight 0")
+    def require_model(self) -> ModelNetworks:
+        if reason := self.config.why_no_model:
+            raise UserError(f"{self.run} has no world model: {reason}")
+        assert isinstance(self.networks, ModelNetworks)
+        return self.networks
 
-    def make_env(self, video: Picture, env_fn: EnvFunction | None = None) -> Env:
+    def make_env(
+        self, video: Picture, env_fn: EnvFunction | None = None, *, held_out: bool = True
+    ) -> Env:
         config = self.config
+        if config.data and not (config.domain or config.env or env_fn):
+            raise UserError(
+                f"{self.run} learned from data and names no environment; "
+                "eval takes one as --domain and --task, or --env"
+            )
         if not (config.domain or config.env or env_fn):
             raise UserError(
                 f"{self.run} was trained on an env_fn; pass it to worldagent.make_env(run, env_fn)"
             )
         announce_import(config)
-        env = make_env(config, env_fn, video, held_out=True)
+        env = make_env(config, env_fn, video, held_out=held_out)
         if (spec := spec_of(env, config)) != self.spec:
-            raise UserError(f"{self.run} was trained on {self.spec}, but the environment is {spec}")
+            raise UserError(
+                f"{self.run} was trained on {self.spec}, but the environment has {spec}"
+            )
         return env

@@ -23,10 +23,15 @@ class EnvSpec:
     observation_shape: tuple[int, ...]
     """(stack, height, width, channels) of uint8 pixels, or (size,) of float32 states."""
     action_size: int
-    reward_bound: float
+    reward_bound: float = field(compare=False)
     """The largest magnitude of an agent step's reward, or 0 where that is not known."""
     action_bounds: list[Any] = field(default_factory=list, compare=False, repr=False)
     """[low, high] in the environment's own units and shape, or empty where not known."""
+
+    def __str__(self) -> str:
+        return (
+            f"observations of shape {self.observation_shape} and actions of size {self.action_size}"
+        )
 
     @property
     def has_pixels(self) -> bool:
@@ -56,10 +61,8 @@ class Batch(NamedTuple):
     future: Window  # future.action[0] is taken at obs
     past: Window  # past.action[-1] led to obs
     past_obs: Tensor  # [warmup, B, ...], the observations just before obs
-    later_obs: (
-        Tensor  # [1 or 2, B, ...]: critics bootstrap at the first; the model predicts the last
-    )
-    later_offset: Tensor  # [1 or 2, B], agent steps from obs to later_obs, at least 1
+    later_obs: Tensor  # [0 to 2, B, ...]: the first is the critics', the last the model's
+    later_offset: Tensor  # [0 to 2, B], agent steps from obs to later_obs, at least 1
 
 
 class Gaussian(NamedTuple):
@@ -99,7 +102,8 @@ class Learner(Protocol):
 
     updates: int
 
-    def update(self, batch: Batch, env_steps: int) -> Mapping[str, SupportsFloat]: ...
+    def update(self, batch: Batch, steps: int) -> Mapping[str, SupportsFloat]:
+        """`steps` is where the schedules stand: env steps or, offline, updates."""
 
     def inspect(self, obs: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Images and histogram values that show how observations [B, ...] are encoded."""

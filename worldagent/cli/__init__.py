@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from worldagent import __version__
-from worldagent.cli import doctor, dream, export, report, sweep, train
+from worldagent.cli import collect, doctor, dream, export, report, search, sweep, train
 from worldagent.cli import eval as evaluate
 from worldagent.cli.parser import Parser
 from worldagent.errors import RunError, UserError, unknown
@@ -16,6 +16,8 @@ COMMANDS = {
     "train": train,
     "eval": evaluate,
     "dream": dream,
+    "collect": collect,
+    "search": search,
     "sweep": sweep,
     "report": report,
     "export": export,

@@ -30,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--distraction.backgrounds", dest="backgrounds", metavar="DIR", help="Default: the run's."
     )
+    for name in ("domain", "task", "env"):
+        parser.add_argument(f"--{name}", metavar="NAME", help="Default: the run's, if it has one.")
     parser.add_argument("--policy", choices=get_args(PolicyName), help="Default: the run's.")
     parser.add_argument(
         "--json", action="store_true", help="Print one object with returns and mean."
@@ -45,6 +47,9 @@ def run(args: argparse.Namespace) -> None:
     if args.video:
         check_video_path(args.video)
     flags = {
+        "domain": args.domain,
+        "task": args.task,
+        "env": args.env,
         "eval.episodes": args.episodes,
         "seed": args.seed,
         "eval.policy": args.policy,

@@ -1,7 +1,7 @@
 """A flag for every setting. Flags pass through the same validation as config files."""
 
 import argparse
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -18,18 +18,22 @@ def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str
         help="YAML settings. May be repeated: later files win, and flags win over all. "
         f"Presets work by name: {', '.join(preset_names())}.",
     )  # fmt: skip
-    titles = dict.fromkeys(name.rpartition(".")[0] for name in FIELDS)
+    add_flags(parser, [n for n in FIELDS if n not in leave_out and not n.startswith("search.")])
+
+
+def add_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
+    titles = dict.fromkeys(name.rpartition(".")[0] for name in names)
     groups = {title: parser.add_argument_group(title or "run") for title in titles}
-    for name, field in FIELDS.items():
-        if name not in leave_out:
-            groups[name.rpartition(".")[0]].add_argument(
-                flag_of(name),
-                dest=name,
-                default=argparse.SUPPRESS,
-                nargs="*" if isinstance(field.default, tuple) else None,
-                metavar=_metavar(field),
-                help=f"{field.description}{_default_text(field.default)}",
-            )
+    for name in names:
+        field = FIELDS[name]
+        groups[name.rpartition(".")[0]].add_argument(
+            flag_of(name),
+            dest=name,
+            default=argparse.SUPPRESS,
+            nargs="*" if isinstance(field.default, tuple) else None,
+            metavar=_metavar(field),
+            help=f"{field.description}{_default_text(field.default)}",
+        )
 
 
 def flag_of(name: str) -> str:

@@ -11,7 +11,6 @@ from worldagent.cli.settings import add_setting_flags, file_settings, flag_setti
 from worldagent.config.merge import Setting, Settings, labelled
 from worldagent.errors import UserError
 from worldagent.sweeps.local import run_locally
-from worldagent.sweeps.plan import plan_jobs
 from worldagent.sweeps.slurm import Resources, run_on_slurm
 
 
@@ -46,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from worldagent.sweeps.plan import plan_jobs
+
     flags = flag_settings(args)
     tasks = [_task(name) for name in args.tasks]
     tasks += [labelled({"domain": None, "task": None, "env": name}, "--env") for name in args.envs]

@@ -9,20 +9,21 @@ from worldagent.config.merge import validate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s (--domain D --task T | --env ID | --resume RUN) [flags]"
+    parser.usage = "%(prog)s (--domain D --task T | --env ID | --data PATH | --resume RUN) [flags]"
     parser.add_argument("--resume", type=Path, metavar="RUN", help="Continue this run folder.")
     add_setting_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     settings = file_settings(args.config) | flag_settings(args)
-    config = None if args.resume else validate(settings)
-    if config is not None:
-        check_flags_act([config], flag_settings(args))
+    given = None if args.resume else validate(settings)
 
     from worldagent.training import session
+    from worldagent.training.settle import settle
 
-    if config is None:
+    if given is None:
         print(session.resume(args.resume, settings, None, args.started))
     else:
+        config = settle(given)
+        check_flags_act([config], flag_settings(args))
         print(session.start(config, None, args.started))

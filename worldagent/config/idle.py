@@ -6,6 +6,11 @@ from worldagent.config.merge import Settings
 from worldagent.config.schema import Config
 from worldagent.errors import UserError
 
+_ONLINE_ONLY = ("explore.", "replay.capacity", "training.update_every")
+_REINFORCEMENT_ONLY = (
+    "model.", "sac.", "imagination.", "offline.", "planner.", "encoder.critic_gradient",
+)  # fmt: skip
+
 
 def check_flags_act(configs: Sequence[Config], flags: Settings) -> None:
     """In a sweep it is enough that a flag acts on one run."""
@@ -17,11 +22,11 @@ def check_flags_act(configs: Sequence[Config], flags: Settings) -> None:
 def _why_idle(config: Config, name: str) -> str | None:
     if name == "pixels.camera" and config.domain:
         return None  # It films the videos too.
-    on_states = config.observation == "state"
+    on_states, head = config.observation == "state", config.imitation.head
     rules = [
         (
             bool(config.env),
-            ("pixels.rendering", "pixels.supersample", "pixels.camera"),
+            ("pixels.rendering", "pixels.supersample", "pixels.render_size", "pixels.camera"),
             "on Gymnasium envs",
         ),
         (bool(config.domain), ("pixels.source",), "on dm_control tasks"),
@@ -39,5 +44,22 @@ def _why_idle(config: Config, name: str) -> str | None:
         ),
         (config.encoder.network != "plain", ("encoder.strides",), "on this encoder.network"),
         (config.model.coarse_stride == 1, ("model.coarse_size",), "without model.coarse_stride"),
+        (bool(config.pixels.render_size), ("pixels.supersample",), "with pixels.render_size"),
+        (bool(config.data), _ONLINE_ONLY, "when learning offline"),
+        (not config.data, ("offline.",), "without --data"),
+        (
+            not config.imagination.enabled,
+            ("offline.heads", "offline.penalty"),
+            "without imagination",
+        ),
+        (config.imitates, _REINFORCEMENT_ONLY, "with imitation.head"),
+        (head != "diffusion", ("diffusion.",), "unless imitation.head is diffusion"),
+        (head != "mixture", ("imitation.components",), "unless imitation.head is mixture"),
+        (head in ("none", "diffusion"), ("imitation.hidden_size",), "on this imitation.head"),
+        (
+            config.search.scorer != "model",
+            ("search.horizon", "search.starts"),
+            "when the environment scores",
+        ),
     ]
     return next((why for applies, names, why in rules if applies and name.startswith(names)), None)

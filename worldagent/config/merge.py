@@ -44,6 +44,12 @@ def values_of(config: Config) -> dict[str, Any]:
     return flatten(config.model_dump(mode="json"))
 
 
+def given_values(config: Config) -> dict[str, Any]:
+    """The settings that whoever made `config` set, even to their defaults. None is not set."""
+    values = flatten(config.model_dump(mode="json", exclude_unset=True))
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def labelled(values: Mapping[str, Any], origin: str) -> Settings:
     return {name: Setting(value, origin) for name, value in values.items()}
 

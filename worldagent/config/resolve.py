@@ -5,11 +5,18 @@ from worldagent.config.schedule import Schedule
 from worldagent.config.schema import Config
 
 DEFAULT_STEPS = 500_000
+DEFAULT_UPDATES = 15_000
 _ACTION_REPEATS = {"cartpole": 8, "walker": 2, "finger": 2}
 
 
 def task_name(config: Config) -> str:
-    return f"{config.domain}-{config.task}" if config.domain else config.env or "custom"
+    unnamed = "recorded" if config.data else "custom"
+    return f"{config.domain}-{config.task}" if config.domain else config.env or unnamed
+
+
+def step_unit(config: Config) -> str:
+    """What budgets, intervals and schedules count."""
+    return "updates" if config.data or config.search.source else "steps"
 
 
 def action_repeat(config: Config) -> int:
@@ -28,11 +35,15 @@ def camera(config: Config) -> int:
     return usual if config.pixels.camera is None else config.pixels.camera
 
 
+def render_size(config: Config) -> int:
+    return config.pixels.render_size or config.pixels.size * config.pixels.supersample
+
+
 def resolve(config: Config) -> Config:
     """Write down these defaults, so that a stored config does not depend on them."""
     filled = {"action_repeat": action_repeat(config), "sac.discount": discount(config)}
     if config.domain:
         filled["pixels.camera"] = camera(config)
     if config.steps is None and config.minutes is None:
-        filled["steps"] = DEFAULT_STEPS
+        filled["steps"] = DEFAULT_UPDATES if config.data else DEFAULT_STEPS
     return replace(config, filled)

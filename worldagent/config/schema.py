@@ -21,14 +21,17 @@ from worldagent.config.fields import (
 from worldagent.config.schedule import Schedule, extremes
 
 PolicyName = Literal["actor", "planner"]
+SearchedPolicy = Literal["ensemble", "mean", "best"]
 DistractionLevel = Literal["none", "easy", "medium", "hard"]
 DistractionKind = Literal["camera", "colour", "background"]
+MIN_FRAME_SIZE = 16
+MIN_CAPACITY = 256
 KINDS = get_args(DistractionKind)
 Stride = Annotated[int, Field(ge=1, le=3), Whole]
 
 
 class PixelsConfig(Section):
-    size: Annotated[int, Field(ge=16, le=256), Whole] = 32
+    size: Annotated[int, Field(ge=MIN_FRAME_SIZE, le=256), Whole] = 32
     """Side of the square frame that the agent sees."""
     stack: Annotated[int, Field(ge=1, le=16), Whole] = 3
     """Frames in an observation."""
@@ -38,6 +41,8 @@ class PixelsConfig(Section):
     """dm_control's picture: plain and quick, or as shipped."""
     supersample: Annotated[int, Field(ge=1, le=4), Whole] = 2
     """dm_control renders this many times larger, and the frame is averaged down."""
+    render_size: Annotated[int, Field(ge=MIN_FRAME_SIZE, le=1024), Whole] | None = None
+    """Side at which dm_control renders, in place of size times supersample."""
     camera: CountOrZero | None = None
     """dm_control's camera. Unset: 2 for quadruped, otherwise 0."""
     source: str = "auto"
@@ -67,8 +72,10 @@ class AugmentConfig(Section):
 
 
 class ReplayConfig(Section):
-    capacity: Annotated[int, Field(ge=256, le=2**40), Whole] = 250_000
+    capacity: Annotated[int, Field(ge=MIN_CAPACITY, le=2**40), Whole] = 250_000
     """Agent steps kept."""
+    prefill: str | None = None
+    """Recorded episodes with which an online run's replay starts."""
 
 
 class TrainingConfig(Section):
@@ -165,6 +172,35 @@ class ImaginationConfig(Section):
         return extremes(self.weight)[1] > 0
 
 
+class OfflineConfig(Section):
+    heads: Annotated[int, Field(ge=2, le=64), Whole] = 7
+    """Prediction heads in the ensemble."""
+    penalty: Weight = 5.0
+    """Imagined reward lost per unit of the heads' disagreement. The largest reward is 4."""
+    cloning_weight: Weight = 0.05
+    """Weight of the squared error between the actor's actions and the recorded ones."""
+
+
+class ImitationConfig(Section):
+    head: Literal["none", "gaussian", "mixture", "diffusion"] = "none"
+    """Copy the recorded actions with this head, and train no model, actor or critics."""
+    hidden_size: Width = 256
+    """Width of the gaussian and mixture heads."""
+    components: Annotated[int, Field(ge=2, le=64), Whole] = 5
+    """Gaussians in the mixture."""
+
+
+class DiffusionConfig(Section):
+    chunk: Horizon = 4
+    """Actions that are predicted together."""
+    execute: Horizon = 1
+    """Actions of a chunk that are taken before the next is drawn."""
+    channels: Annotated[tuple[Width, ...], Field(min_length=1, max_length=6), OneOrMany] = (64, 64)
+    """Of each level of the U-Net. Each level after the first halves the chunk's length."""
+    sampling_steps: Horizon = 3
+    """Denoising steps for one chunk."""
+
+
 class PlannerConfig(Section):
     horizon: Horizon = 3
     """Agent steps in a plan."""
@@ -178,6 +214,33 @@ class PlannerConfig(Section):
     """Refits per action."""
     initial_std: Annotated[float, Field(gt=0, le=2)] = 0.2
     """Of the Gaussian, which starts at the mean of the actor's plans."""
+
+
+class SearchConfig(Section):
+    source: str | None = None
+    """The run whose encoder, model and critics were searched in."""
+    scorer: Literal["model", "environment"] = "model"
+    """What scores candidates."""
+    policy: SearchedPolicy = "ensemble"
+    """What acts: the hypernetwork's ensemble, the distribution's mean, or the best elite."""
+    population: Width | None = None
+    """Candidates in a generation. Unset: 256 in the model, 24 in the environment."""
+    elite_share: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """Share of a generation that are its elites."""
+    memory: Horizon = 4
+    """Generations whose elites count as recent."""
+    best_share: Annotated[float, Field(ge=0, le=0.9)] = 0.2
+    """Share of the all-time best among the elites that the distribution is fitted to."""
+    min_std: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """Of each weight in the distribution, which starts at 1."""
+    horizon: Horizon = 3
+    """Agent steps in a rollout of the model."""
+    starts: Annotated[int, Field(ge=1, le=1024), Whole] = 4
+    """Replay states from which a generation is rolled out."""
+    features: Width = 32
+    """Principal components of the latent that a candidate reads."""
+    hidden_size: Annotated[int, Field(ge=2, le=256), Whole] = 16
+    """Width of a candidate's one hidden layer."""
 
 
 class EvalConfig(Section):
@@ -219,6 +282,10 @@ class Config(Section):
     """dm_control task, such as run."""
     env: str | None = None
     """Gymnasium ID, or module:ID."""
+    data: str | None = None
+    """Recorded episodes to learn from offline. Steps and schedules then count updates."""
+    init: str | None = None
+    """A trained run whose weights this one starts from."""
     observation: Literal["pixels", "state"] = "pixels"
     """What the agent sees."""
     distract: DistractionLevel = "none"
@@ -250,11 +317,27 @@ class Config(Section):
     model: ModelConfig = ModelConfig()
     sac: SacConfig = SacConfig()
     imagination: ImaginationConfig = ImaginationConfig()
+    offline: OfflineConfig = OfflineConfig()
+    imitation: ImitationConfig = ImitationConfig()
+    diffusion: DiffusionConfig = DiffusionConfig()
     planner: PlannerConfig = PlannerConfig()
+    search: SearchConfig = SearchConfig()
     eval: EvalConfig = EvalConfig()
     log: LogConfig = LogConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     runtime: RuntimeConfig = RuntimeConfig()
+
+    @property
+    def imitates(self) -> bool:
+        return self.imitation.head != "none"
+
+    @property
+    def why_no_model(self) -> str | None:
+        if self.search.source:
+            return "a search keeps only the encoder and its policy"
+        if self.imitates:
+            return f"imitation.head is {self.imitation.head}"
+        return "model.weight is 0" if self.model.weight == 0 else None
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
@@ -268,8 +351,16 @@ class Config(Section):
             raise ValueError("model.coarse_stride must not exceed model.horizon")
         if self.planner.elites > self.planner.samples:
             raise ValueError("planner.elites must not exceed planner.samples")
-        if self.model.weight == 0 and "planner" in (self.explore.policy, self.eval.policy):
-            raise ValueError("the planner needs a world model, but model.weight is 0")
+        if self.imitates and not self.data:
+            raise ValueError("imitation.head needs recorded episodes: give data")
+        if self.data and self.replay.prefill:
+            raise ValueError(
+                "give data to learn offline or replay.prefill to go on online, not both"
+            )
+        if self.diffusion.execute > self.diffusion.chunk:
+            raise ValueError("diffusion.execute must not exceed diffusion.chunk")
+        if self.why_no_model and "planner" in (self.explore.policy, self.eval.policy):
+            raise ValueError(f"the planner needs a world model, but {self.why_no_model}")
         if self.model.weight == 0 and self.imagination.enabled:
             raise ValueError(
                 "model.weight 0 leaves no world model: set imagination.weight to 0 too"

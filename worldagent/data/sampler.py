@@ -20,7 +20,7 @@ Augmentation = Callable[[torch.Tensor, np.random.Generator], torch.Tensor]
 class BatchShape:
     size: int
     horizon: int
-    n_step: int
+    n_step: int  # 0 where no loss needs a later observation
     warmup: int
 
 
@@ -40,7 +40,7 @@ class Sampler:
         augment: Augmentation = lambda stacks, _: stacks,
     ) -> None:
         self._augment = augment
-        self._replay = replay
+        self.replay = replay
         self._shape = shape
         self._device = device
         self._random = np.random.default_rng(seed)
@@ -54,12 +54,7 @@ class Sampler:
         ahead = np.arange(1, shape.horizon + 1)[:, None]
         in_future = self._follows(start, ahead)
         back = np.arange(max(self._stack - 1, shape.warmup))[::-1, None]
-        offset = np.minimum(
-            self._random.integers(1, shape.horizon + 1, shape.size), in_future.sum(0)
-        )
-        offsets = np.stack(
-            [np.minimum(offset, shape.n_step), offset] if shape.horizon > shape.n_step else [offset]
-        )
+        offsets = self._draw_offsets(longest=in_future.sum(0))
         earlier = np.minimum(np.arange(shape.warmup, 0, -1)[:, None], position)
         return Batch(
             obs=self._observations(start),
@@ -71,7 +66,7 @@ class Sampler:
         )
 
     def _draw_starts(self) -> np.ndarray:
-        replay = self._replay
+        replay = self.replay
         # The oldest rows may have lost the frames before them.
         low = replay.oldest + (self._stack + self._shape.warmup if replay.oldest else 0)
         starts = np.empty(0, np.int64)
@@ -82,11 +77,19 @@ class Sampler:
                 return starts[: self._shape.size]
         raise RunError("replay holds no transitions: every episode ended before its first step")
 
+    def _draw_offsets(self, longest: np.ndarray) -> np.ndarray:
+        shape = self._shape
+        if not shape.n_step:
+            return np.empty((0, shape.size), np.int64)
+        offset = np.minimum(self._random.integers(1, shape.horizon + 1, shape.size), longest)
+        for_critics = [np.minimum(offset, shape.n_step)] if shape.horizon > shape.n_step else []
+        return np.stack([*for_critics, offset])
+
     def _follows(self, start: np.ndarray, ahead: np.ndarray | int) -> np.ndarray:
         """Whether the row `ahead` of `start` exists and belongs to the same episode."""
         later = start + ahead
         same_episode = self._column("position", later) == self._column("position", start) + ahead
-        return np.asarray(same_episode & (later < self._replay.count))
+        return np.asarray(same_episode & (later < self.replay.count))
 
     def _window(self, rows: np.ndarray, valid: np.ndarray) -> Window:
         return Window(
@@ -97,7 +100,7 @@ class Sampler:
         )
 
     def _observations(self, rows: np.ndarray) -> torch.Tensor:
-        replay = self._replay
+        replay = self.replay
         if not replay.spec.has_pixels:
             return self._tensor(self._column("observation", rows))
         # An episode's first frame fills the start of its stack.
@@ -111,7 +114,7 @@ class Sampler:
         return self._augment(stacks.flatten(0, -5), self._random).view_as(stacks)
 
     def _column(self, name: str, rows: np.ndarray) -> np.ndarray:
-        return self._replay.columns[name].take(rows % self._replay.capacity, axis=0)
+        return self.replay.columns[name].take(rows % self.replay.capacity, axis=0)
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.ascontiguousarray(values)).to(self._device)

@@ -24,8 +24,7 @@ def dream(
     agent: TrainedAgent, video: Path, episodes: int, horizon: int, decoder_updates: int
 ) -> str:
     """Write the video and return the figures as text."""
-    agent.require_model()
-    config, networks = agent.config, agent.networks
+    config, networks = agent.config, agent.require_model()
     torch.manual_seed(derive_seed(config.seed, "decoder"))
     policy = agent.policy(explore=True)
     with closing(agent.make_env(Picture(2 * PICTURE_SIZE, plain=True))) as env:

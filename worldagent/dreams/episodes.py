@@ -28,7 +28,7 @@ def record_episode(env: Env, policy: Policy, networks: Networks, seed: int) -> E
     simulator: Any = env.unwrapped
     read_truth = getattr(simulator, "joint_state", dict)
     rows: list[tuple[Any, ...]] = [
-        (*moment, resize(rendered_frame(env), PICTURE_SIZE), read_truth())
+        (*moment[:3], resize(rendered_frame(env), PICTURE_SIZE), read_truth())
         for moment in play(env, policy, seed)
     ]
     obs, actions, rewards, pictures, truths = zip(*rows, strict=True)

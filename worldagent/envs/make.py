@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from worldagent.config.resolve import action_repeat, camera
+from worldagent.config.resolve import action_repeat, camera, render_size
 from worldagent.config.schema import Config
 from worldagent.envs.actions import RepeatedUnitActions
 from worldagent.envs.gymnasium_envs import check_api, make_by_id
@@ -103,8 +103,7 @@ def _control_suite(
         require_renderer("quadruped-escape")
     distractions = None if config.distract == "none" else Distractions(config, held_out=held_out)
     env = ControlSuiteEnv(domain, str(config.task), camera(config), video, distractions)
-    pixels = config.pixels
-    picture = Picture(pixels.size * pixels.supersample, plain=pixels.rendering == "fast")
+    picture = Picture(render_size(config), plain=config.pixels.rendering == "fast")
     return env, (lambda _: env.look(picture)) if config.observation == "pixels" else None
 
 

@@ -38,8 +38,8 @@ class PixelObservations(gymnasium.Wrapper[np.ndarray, Any, Any, Any]):
         return np.stack(self._frames), *outcome  # type: ignore[return-value]
 
     def look(self, obs: Any) -> np.ndarray:
-        self._full_frame = self._source(obs)
-        return resize(self._full_frame, self._size)
+        self.full_frame = self._source(obs)
+        return resize(self.full_frame, self._size)
 
     @property
     def render_mode(self) -> str:  # type: ignore[override]
@@ -49,7 +49,7 @@ class PixelObservations(gymnasium.Wrapper[np.ndarray, Any, Any, Any]):
         """The env's own rendering or, where it has none, the image that it last gave."""
         if self.env.render_mode == "rgb_array":
             return self.env.render()
-        return self._full_frame[..., : 3 if self._full_frame.shape[-1] >= 3 else 1].copy()
+        return self.full_frame[..., : 3 if self.full_frame.shape[-1] >= 3 else 1].copy()
 
 
 def frame_source(env: AnyEnv, choice: str) -> FrameSource:

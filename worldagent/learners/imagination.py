@@ -27,7 +27,9 @@ class Imagination(ActorObjective):
     def judge(self) -> nn.Module:
         return self.networks.transition
 
-    def forward(self, state: LatentState, scheduled: Scheduled) -> tuple[Tensor, Metrics]:
+    def forward(
+        self, state: LatentState, taken: Tensor, scheduled: Scheduled
+    ) -> tuple[Tensor, Metrics]:
         latent, action, log_prob, reward, continues = self._roll(state)
         bonus = -self.sac.temperature * log_prob
         values = self.sac.target_critics(latent, action)
@@ -57,12 +59,15 @@ class Imagination(ActorObjective):
         loss = actor_loss + scheduled.imagination_weight * critic_loss + temperature_loss
         return loss, metrics | {"loss/actor": actor_loss, "loss/imagined_critic": critic_loss}
 
+    def imagine(self, state: LatentState, action: Tensor) -> tuple[LatentState, Tensor, Tensor]:
+        return self.networks.transition.step(state, action)
+
     def _roll(self, state: LatentState) -> list[Tensor]:
         """Latents, actions and log-probabilities [T + 1, ...]; rewards and continuations [T, B]."""
         choices = [(state.latent, *self.networks.actor(state.latent).sample())]
         outcomes = []
         for _ in range(self.config.horizon):
-            state, reward, continues = self.networks.transition.step(state, choices[-1][1])
+            state, reward, continues = self.imagine(state, choices[-1][1])
             outcomes.append((reward, continues))
             choices.append((state.latent, *self.networks.actor(state.latent).sample()))
         columns = [*zip(*choices, strict=True), *zip(*outcomes, strict=True)]

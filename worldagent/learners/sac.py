@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from worldagent.config.schema import SacConfig
 from worldagent.learners.averaged import Averaged
 from worldagent.learners.scheduled import Scheduled
-from worldagent.models.networks import Networks
+from worldagent.models.networks import ModelNetworks
 from worldagent.ops.returns import n_step_return
-from worldagent.types import LatentState, Metrics, Window
+from worldagent.types import Batch, LatentState, Metrics, Window
 
 
 class Sac(nn.Module):
-    def __init__(self, networks: Networks, config: SacConfig) -> None:
+    def __init__(self, networks: ModelNetworks, config: SacConfig) -> None:
         super().__init__()
         self.networks = networks
         self.target_critics = Averaged(networks.critics)
@@ -65,7 +65,14 @@ class ActorObjective(nn.Module):
         """The network that the actor's gradient passes through, and must not move."""
         return self.networks.critics
 
-    def forward(self, state: LatentState, scheduled: Scheduled) -> tuple[Tensor, Metrics]:
+    def replay_loss(self, state: LatentState, batch: Batch, later: Tensor) -> Metrics:
+        """Losses of networks that only this objective has. `later` encodes batch.later_obs."""
+        return {}
+
+    def forward(
+        self, state: LatentState, taken: Tensor, scheduled: Scheduled
+    ) -> tuple[Tensor, Metrics]:
+        """`taken` [B, A] is the action that replay holds for each state."""
         action, log_prob = self.networks.actor(state.latent).sample()
         value = self.networks.critics(state.latent, action).mean(0)
         actor_loss = (self.sac.temperature * log_prob - value).mean()

@@ -19,11 +19,11 @@ class Scheduled(NamedTuple):
     imagination_weight: Tensor
 
     @classmethod
-    def at(cls, config: Config, env_steps: int, device: torch.device) -> "Scheduled":
+    def at(cls, config: Config, steps: int, device: torch.device) -> "Scheduled":
         schedules = (
             discount(config),
             config.encoder.club_weight,
             config.sac.target_entropy,
             config.imagination.weight,
         )
-        return cls(*(torch.tensor(value_at(each, env_steps), device=device) for each in schedules))
+        return cls(*(torch.tensor(value_at(each, steps), device=device) for each in schedules))

@@ -21,12 +21,14 @@ class Moment(NamedTuple):
     obs: np.ndarray
     action: np.ndarray
     reward: float
+    terminal: bool = False
 
 
 class Evaluation(NamedTuple):
     returns: list[float]
     frames: list[np.ndarray]  # of the first episode
     observations: np.ndarray  # the first few
+    agent_steps: int  # in all episodes
 
     @property
     def mean(self) -> float:
@@ -42,7 +44,7 @@ def play(env: Env, policy: Policy, seed: int) -> Iterator[Moment]:
         action = policy.act(obs)
         obs, reward, terminated, truncated, _ = env.step(action)
         over = terminated or truncated
-        yield Moment(obs, action, float(reward))
+        yield Moment(obs, action, float(reward), terminated)
 
 
 def evaluate(
@@ -59,7 +61,7 @@ def evaluate(
 
     `annotate` makes a video's frame from the rendered one and the observation.
     """
-    returns = [0.0] * episodes
+    returns, moments = [0.0] * episodes, 0
     frames: list[np.ndarray] = []
     observations: list[np.ndarray] = []
     # A user's env may draw from torch's generator, which training depends on.
@@ -67,10 +69,11 @@ def evaluate(
         for episode in range(episodes):
             for moment in play(env, policy, derive_seed(seed, "evaluation episode", episode)):
                 each_step()
+                moments += 1
                 returns[episode] += moment.reward
                 if len(observations) < KEPT_OBSERVATIONS:
                     observations.append(moment.obs)
                 if record and episode == 0 and len(frames) < MAX_VIDEO_FRAMES:
                     frame = rendered_frame(env).copy()
                     frames.append(annotate(frame, moment.obs) if annotate else frame)
-    return Evaluation(returns, frames, np.stack(observations))
+    return Evaluation(returns, frames, np.stack(observations), moments - episodes)

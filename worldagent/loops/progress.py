@@ -7,6 +7,7 @@ from typing import Never
 
 from tqdm import tqdm
 
+from worldagent.config.resolve import step_unit
 from worldagent.config.schema import Config
 from worldagent.errors import notify
 
@@ -14,11 +15,12 @@ from worldagent.errors import notify
 class Progress:
     def __init__(self, config: Config, started: float) -> None:
         """`started` is time.monotonic() when this process began the run."""
-        self._max_env_steps = config.steps or math.inf
+        self._max_steps = config.steps or math.inf
         self._max_seconds = 60 * (config.minutes or math.inf)
+        self._unit = step_unit(config)
         self._started = started
         self._bar: tqdm[Never] | None = None
-        self._first: tuple[int, float] | None = None  # env_steps and seconds when stepping began
+        self._first: tuple[int, float] | None = None  # steps and seconds when stepping began
         self._shown_at = 0.0
         self.earlier_seconds = 0.0
 
@@ -27,20 +29,20 @@ class Progress:
         """Wall clock, summed over resumes."""
         return self.earlier_seconds + time.monotonic() - self._started
 
-    def budget_spent(self, env_steps: int) -> bool:
-        return env_steps >= self._max_env_steps or self.seconds >= self._max_seconds
+    def budget_spent(self, steps: int) -> bool:
+        return steps >= self._max_steps or self.seconds >= self._max_seconds
 
-    def show(self, env_steps: int, returns: dict[str, float]) -> None:
+    def show(self, steps: int, returns: dict[str, float]) -> None:
         """A bar on a terminal, and now and then a line in a log file."""
         seconds, on_terminal = self.seconds, sys.stderr.isatty()
         if self._first is None:
-            self._first, self._shown_at = (env_steps, seconds), seconds
+            self._first, self._shown_at = (steps, seconds), seconds
         if seconds - self._shown_at < (1 if on_terminal else 30):
             return
         self._shown_at = seconds
-        rate = (env_steps - self._first[0]) / (seconds - self._first[1])
-        left = max(0, min((self._max_env_steps - env_steps) / rate, self._max_seconds - seconds))
-        parts = [f"{env_steps:,} steps", f"{rate:.0f} steps/s"]
+        rate = (steps - self._first[0]) / (seconds - self._first[1])
+        left = max(0, min((self._max_steps - steps) / rate, self._max_seconds - seconds))
+        parts = [f"{steps:,} {self._unit}", f"{rate:.0f} {self._unit}/s"]
         parts += [f"{name} {value:.0f}" for name, value in returns.items()]
         text = ", ".join([*parts, f"{tqdm.format_interval(left)} left"])
         if not on_terminal:

@@ -1,8 +1,9 @@
-"""The networks that acting and planning need."""
+"""The networks that a run keeps for acting and planning."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from worldagent.models.actor import Actor
 from worldagent.models.critics import TwinCritics
 from worldagent.models.encoder import Encoder
+from worldagent.models.heads import PolicyHead
 from worldagent.models.reward_scale import RewardScale
 from worldagent.models.transition import TransitionModel
 
@@ -20,22 +22,33 @@ class Networks:
     """Not a Module, so that learners can share it without each owning its parameters."""
 
     encoder: Encoder
-    transition: TransitionModel
-    actor: Actor
-    critics: TwinCritics
-    reward_scale: RewardScale
 
     def as_module(self) -> nn.ModuleDict:
         return nn.ModuleDict(vars(self))
 
     @property
     def device(self) -> torch.device:
-        return self.reward_scale.magnitude.device
+        return next(chain(self.encoder.parameters(), self.encoder.buffers())).device
 
     def encode(self, obs: np.ndarray) -> Tensor:
         """The mean latents [B, Z] of observations [B, ...]."""
         latent: Tensor = self.encoder(torch.tensor(obs, device=self.device)).mean
         return latent
+
+
+@dataclass(frozen=True)
+class ModelNetworks(Networks):
+    transition: TransitionModel
+    actor: Actor
+    critics: TwinCritics
+    reward_scale: RewardScale
+
+
+@dataclass(frozen=True)
+class HeadNetworks(Networks):
+    """What imitation and search leave: a policy on the encoder, with no model or critics."""
+
+    head: PolicyHead
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from torch.nn import functional
 from worldagent.config.schema import ModelConfig
 from worldagent.models.layers import hidden_layers
 from worldagent.ops.distributions import sample
-from worldagent.types import Gaussian, LatentState
+from worldagent.types import Gaussian, LatentState, Window
 
 
 class Prediction(NamedTuple):
@@ -62,6 +62,11 @@ class TransitionModel(nn.Module):
             if valid is not None:
                 memory = memory * valid[t, :, None]
         return self.begin(latents[-1], memory)
+
+    def observe_past(self, latents: Tensor, past: Window) -> LatentState:
+        """`observe`, with as many of a batch's past actions as lie between the latents."""
+        first = len(past.action) - (len(latents) - 1)
+        return self.observe(latents, past.action[first:], past.valid[first:])
 
     def forward(self, state: LatentState, action: Tensor) -> Prediction:
         outputs, memory = self.core(torch.cat([state.latent, action], -1), state.memory[0])

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from worldagent.models.networks import Networks
+from worldagent.models.networks import ModelNetworks
 from worldagent.ops.distributions import sample
 from worldagent.types import StateDict
 
@@ -11,7 +11,7 @@ from worldagent.types import StateDict
 class ActorPolicy:
     """Samples the actor when it explores, and otherwise takes the mode."""
 
-    def __init__(self, networks: Networks, *, explore: bool) -> None:
+    def __init__(self, networks: ModelNetworks, *, explore: bool) -> None:
         self._networks = networks
         self._explore = explore
         self._generator = torch.Generator()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from worldagent.config.schema import PlannerConfig
 from worldagent.ops.distributions import SquashedNormal
-from worldagent.ops.elites import fit_elites
+from worldagent.ops.elites import draw_candidates, fit_elites, select_elites
 from worldagent.types import LatentModel, LatentState
 
 MIN_STD = 0.05
@@ -34,12 +34,11 @@ class Planner:
         std = torch.full_like(mean, config.initial_std)
         starts = _tile(state, config.actor_samples + config.samples)
         for _ in range(config.rounds):
-            noise = torch.randn((config.samples, *mean.shape), generator=generator).to(mean.device)
-            plans = torch.cat([proposals, (mean + std * noise).clamp(-1, 1)])
+            drawn = draw_candidates(mean, std, config.samples, generator)
+            plans = torch.cat([proposals, drawn.clamp(-1, 1)])
             first_value = self.critics(starts.latent, plans[:, 0]).mean(0)
             scores = self._predict_return(starts, plans).lerp(first_value, CRITIC_SHARE)
-            mean, std = fit_elites(plans, scores, config.elites)
-            std = std.clamp(min=MIN_STD)
+            mean, std = fit_elites(select_elites(plans, scores, config.elites), MIN_STD)
         return mean
 
     def _propose(self, state: LatentState, generator: torch.Generator) -> Tensor:

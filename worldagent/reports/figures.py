@@ -28,13 +28,21 @@ _DASHES = ("-", "-.", "--")
 _MARKERS = "s^Dv<>PX*h"
 
 
+def axis_label(task: str, axis: Axis, variants: list[Variant]) -> str:
+    in_updates = [run.counts_updates for variant in variants for run in variant.runs_of(task)]
+    if axis == "minutes" or not any(in_updates):
+        return AXIS_LABELS[axis]
+    return "Updates" if all(in_updates) else "Environment steps; updates if offline or searched"
+
+
 def draw_curves(
     task: str, axis: Axis, variants: list[Variant], references: list[Reference], formats: set[str]
 ) -> dict[str, bytes]:
     """The figure's file in each format."""
+    label = axis_label(task, axis, variants)
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(4.2, 2.7))
-        axes = figure.add_subplot(title=task, xlabel=AXIS_LABELS[axis], ylabel="Evaluation return")
+        axes = figure.add_subplot(title=task, xlabel=label, ylabel="Evaluation return")
         legend = {}
         for index, variant in enumerate(variants):
             if runs := [run for run in variant.runs_of(task) if len(run.returns)]:
@@ -45,6 +53,7 @@ def draw_curves(
             legend["unfinished run"] = Line2D([], [], color="black", marker="x", linestyle="")
         if axis == "env_steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if label == AXIS_LABELS["env_steps"]:
             legend |= _draw_references(axes, references)
         axes.set_xlim(left=0)
         axes.grid(alpha=0.25)
@@ -63,7 +72,7 @@ def draw_curves(
 def _draw_variant(axes: Axes, runs: list[Run], axis: Axis, index: int) -> Line2D:
     """Each seed thin, and their mean bold over the span that all of them cover."""
     colour = f"C{index % 10}"
-    curves = [(getattr(run, axis), run.returns) for run in runs]
+    curves = [(run.steps if axis == "env_steps" else run.minutes, run.returns) for run in runs]
     for run, (x, y) in zip(runs, curves, strict=True):
         axes.plot(x, y, color=colour, linewidth=0.7, alpha=0.55, marker=".", markersize=5)
         if not run.finished:

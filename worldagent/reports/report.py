@@ -6,7 +6,7 @@ from pathlib import Path
 
 from worldagent.atomic import write_atomically
 from worldagent.reports import tables
-from worldagent.reports.figures import AXIS_LABELS, draw_curves
+from worldagent.reports.figures import AXIS_LABELS, axis_label, draw_curves
 from worldagent.reports.formats import to_csv, to_latex
 from worldagent.reports.page import Page
 from worldagent.reports.reference import Reference
@@ -81,7 +81,8 @@ class Report:
         self._page.heading(task)
         references = [each for each in self._references if each.task == task]
         svgs = {}
-        for axis, label in AXIS_LABELS.items():
+        for axis in AXIS_LABELS:
+            label = axis_label(task, axis, self._variants)
             drawn = draw_curves(
                 task, axis, self._variants, references, {"svg", self._figure_format}
             )

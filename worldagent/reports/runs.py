@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from worldagent.config.resolve import action_repeat, task_name
+from worldagent.config.resolve import action_repeat, step_unit, task_name
 from worldagent.config.schema import Config
 from worldagent.errors import UserError
 from worldagent.runs.folder import RunFolder
+
+_COLUMNS = ("env_steps", "updates", "seconds", "eval/return")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,7 @@ class Run:
     config: Config
     status: str
     env_steps: np.ndarray  # of each evaluation, ascending
+    updates: np.ndarray
     minutes: np.ndarray
     returns: np.ndarray
 
@@ -32,13 +35,21 @@ class Run:
     def finished(self) -> bool:
         return self.status == "finished"
 
-    def score(self, env_steps: int | None) -> float | None:
-        """The evaluation at `env_steps` or, for None, a finished run's last. Never estimated."""
-        if env_steps is None:
+    @property
+    def counts_updates(self) -> bool:
+        return step_unit(self.config) == "updates"
+
+    @property
+    def steps(self) -> np.ndarray:
+        return self.updates if self.counts_updates else self.env_steps
+
+    def score(self, steps: int | None) -> float | None:
+        """The evaluation at `steps` or, for None, a finished run's last. Never estimated."""
+        if steps is None:
             return float(self.returns[-1]) if self.finished and len(self.returns) else None
         # An evaluation falls on the first agent step at or past its multiple.
-        past = self.env_steps - env_steps
-        matches = self.returns[(past >= 0) & (past < action_repeat(self.config))]
+        past, stride = self.steps - steps, 1 if self.counts_updates else action_repeat(self.config)
+        matches = self.returns[(past >= 0) & (past < stride)]
         return float(matches[0]) if len(matches) else None
 
 
@@ -66,10 +77,12 @@ def read_runs(roots: Sequence[Path], notes: list[str]) -> list[Run]:
 
 def _read_run(name: str, folder: RunFolder, notes: list[str]) -> Run:
     config = folder.read_config()
-    rows = {row[0]: row for row in _evaluations(name, folder, notes)}
-    env_steps, seconds, returns = np.array(sorted(rows.values())).reshape(-1, 3).T
+    counter = 1 if step_unit(config) == "updates" else 0
+    rows = {row[counter]: row for row in _evaluations(name, folder, notes)}
+    env_steps, updates, seconds, returns = np.array(sorted(rows.values())).reshape(-1, 4).T
     status = str(folder.read_record().get("status", "unknown"))
-    return Run(name, folder, config, status, env_steps.astype(int), seconds / 60, returns)
+    counts = env_steps.astype(int), updates.astype(int)
+    return Run(name, folder, config, status, *counts, seconds / 60, returns)
 
 
 def _evaluations(name: str, folder: RunFolder, notes: list[str]) -> Iterator[tuple[float, ...]]:
@@ -79,8 +92,8 @@ def _evaluations(name: str, folder: RunFolder, notes: list[str]) -> Iterator[tup
         if '"eval/return"' not in line:
             continue
         try:
-            row = json.loads(line)
-            values = tuple(float(row[key]) for key in ("env_steps", "seconds", "eval/return"))
+            row = {"updates": 0} | json.loads(line)
+            values = tuple(float(row[key]) for key in _COLUMNS)
         except (ValueError, KeyError, TypeError):
             values = (math.nan,)
         if all(map(math.isfinite, values)):

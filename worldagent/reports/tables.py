@@ -118,40 +118,39 @@ def sources_table(references: list[Reference]) -> Table:
 
 def runs_table(variants: list[Variant]) -> Table:
     rows = [
-        [run.name, variant.name, run.task, run.config.seed, run.status, *_last_evaluation(run)]
+        [run.name, variant.name, run.task, run.config.seed, run.status, *_evaluation(run, -1)]
         for variant in variants
         for run in variant.runs
     ]
     header = ["run", "variant", "task", "seed", "status", "env_steps", "minutes", "return"]
-    return Table("Each run's last evaluation", header, rows)
+    header += ["updates"] if _any_counts_updates(variants) else []
+    return Table("Each run's last evaluation", header, [row[: len(header)] for row in rows])
 
 
 def curves_table(variants: list[Variant]) -> Table:
     rows: list[list[Cell]] = [
-        [
-            variant.name,
-            run.task,
-            run.config.seed,
-            int(env_steps),
-            round(float(minutes), 2),
-            round(float(value), 2),
-        ]
+        [variant.name, run.task, run.config.seed, *_evaluation(run, index)]
         for variant in variants
         for run in variant.runs
-        for env_steps, minutes, value in zip(run.env_steps, run.minutes, run.returns, strict=True)
+        for index in range(len(run.returns))
     ]
-    return Table(
-        "Every evaluation", ["variant", "task", "seed", "env_steps", "minutes", "return"], rows
-    )
+    header = ["variant", "task", "seed", "env_steps", "minutes", "return"]
+    header += ["updates"] if _any_counts_updates(variants) else []
+    return Table("Every evaluation", header, [row[: len(header)] for row in rows])
 
 
-def _last_evaluation(run: Run) -> list[Cell]:
+def _any_counts_updates(variants: list[Variant]) -> bool:
+    return any(run.counts_updates for variant in variants for run in variant.runs)
+
+
+def _evaluation(run: Run, index: int) -> list[Cell]:
     if not len(run.returns):
-        return ["", "", ""]
+        return ["", "", "", ""]
     return [
-        int(run.env_steps[-1]),
-        round(float(run.minutes[-1]), 2),
-        round(float(run.returns[-1]), 2),
+        int(run.env_steps[index]),
+        round(float(run.minutes[index]), 2),
+        round(float(run.returns[index]), 2),
+        int(run.updates[index]),
     ]
 
 

@@ -1,5 +1,6 @@
 """Groups runs that differ only in task and seed."""
 
+import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ _NOT_PART_OF_A_VARIANT = (
     "domain", "task", "env", "seed", "device", "threads", "log.every", "checkpoint.every",
     "checkpoint.keep_at", "eval.every", "eval.episodes", "eval.video",
 )  # fmt: skip
+_SOURCES = ("data", "init", "replay.prefill", "search.source")
 _BY_TASK = "by task"
 MAX_NAME_LENGTH = 45
 
@@ -75,6 +77,10 @@ def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
         for run in runs
         for name in _unusual(run.config)
     }
+    # So does a source, unless runs of one task and seed are told apart by it.
+    sources: dict[tuple[str, int, str], set[str | None]] = defaultdict(set)
+    for run, name in itertools.product(runs, _SOURCES):
+        sources[run.task, run.config.seed, name] |= {values[run][name]} - {None}
     for run in runs:
         label = _sweep_label(run)
         shown = {
@@ -82,6 +88,11 @@ def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
             for name, value in values[run].items()
             if name not in _NOT_PART_OF_A_VARIANT
         }
+        for name in _SOURCES:
+            if values[run][name] and len(sources[run.task, run.config.seed, name]) == 1:
+                shown[name] = _BY_TASK
+        if run.config.data:
+            shown["replay.capacity"] = _BY_TASK
         for name in ("action_repeat", "sac.discount", "pixels.camera"):
             on_purpose = label and (label, name, values[run][name]) in chosen
             if not (on_purpose or name in _unusual(run.config)):

@@ -91,16 +91,16 @@ class RunFolder:
             self.record, json.dumps(self.read_record() | entries, indent=2) + "\n"
         )
 
-    def video(self, env_steps: int) -> Path:
-        return self.videos / f"{env_steps:09d}.mp4"
+    def video(self, steps: int) -> Path:
+        return self.videos / f"{steps:09d}.mp4"
 
-    def kept_weights(self, env_steps: int) -> Path:
-        return self.weights / f"{env_steps:09d}.pt"
+    def kept_weights(self, steps: int) -> Path:
+        return self.weights / f"{steps:09d}.pt"
 
-    def drop_after(self, env_steps: int) -> None:
+    def drop_after(self, steps: int) -> None:
         """Remove what a killed process wrote after its last checkpoint."""
         for path in [*self.videos.glob("*.mp4"), *self.weights.glob("*.pt")]:
-            if path.stem.isdigit() and int(path.stem) > env_steps:
+            if path.stem.isdigit() and int(path.stem) > steps:
                 path.unlink()
         for path in self.path.rglob("*.partial"):
             path.unlink()

@@ -24,7 +24,7 @@ class LogPosition(NamedTuple):
     """How far the logs reached when a checkpoint was made."""
 
     metrics_bytes: int = 0
-    next_env_steps: int = 0
+    next_steps: int = 0
 
 
 class Logger:
@@ -43,35 +43,35 @@ class Logger:
             (folder.path / f"events.out.tfevents.{time.time():.6f}").open("wb")
         )
         self._write(0, file_version="brain.Event:2")
-        self._write(position.next_env_steps, session_log=SessionLog(status=SessionLog.START))
+        self._write(position.next_steps, session_log=SessionLog(status=SessionLog.START))
 
-    def row(self, counters: dict[str, float], values: dict[str, Any]) -> None:
-        """`counters` has env_steps. Lists among the values go to metrics.jsonl alone."""
+    def row(self, steps: int, counters: dict[str, float], values: dict[str, Any]) -> None:
+        """`steps` is the x-axis. Counters and lists go to metrics.jsonl alone."""
         self._metrics.write(json.dumps(counters | values).encode() + b"\n")
         self._metrics.flush()
         for name, value in values.items():
             if not isinstance(value, list):
-                self._write(counters["env_steps"], summary=summary.scalar(name, value))
+                self._write(steps, summary=summary.scalar(name, value))
         self._events.flush()
 
-    def video(self, env_steps: int, frames: Frames, fps: float) -> None:
-        write_video(self._folder.video(env_steps), frames, fps)
+    def video(self, steps: int, frames: Frames, fps: float) -> None:
+        write_video(self._folder.video(steps), frames, fps)
         # TensorBoard plays a GIF that is logged as an image.
-        self._image(env_steps, "eval/video", encode_gif(frames, fps, GIF_SIDE))
+        self._image(steps, "eval/video", encode_gif(frames, fps, GIF_SIDE))
 
     def pictures(
-        self, env_steps: int, images: dict[str, np.ndarray], histograms: dict[str, np.ndarray]
+        self, steps: int, images: dict[str, np.ndarray], histograms: dict[str, np.ndarray]
     ) -> None:
         for name, pixels in images.items():
             buffer = io.BytesIO()
             Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(buffer, "PNG")
-            self._image(env_steps, name, buffer.getvalue())
+            self._image(steps, name, buffer.getvalue())
         for name, values in histograms.items():
-            self._write(env_steps, summary=summary.histogram(name, values, HISTOGRAM_BINS))
+            self._write(steps, summary=summary.histogram(name, values, HISTOGRAM_BINS))
 
-    def position(self, env_steps: int) -> LogPosition:
+    def position(self, steps: int) -> LogPosition:
         self._events.flush()
-        return LogPosition(self._folder.metrics.stat().st_size, env_steps + 1)
+        return LogPosition(self._folder.metrics.stat().st_size, steps + 1)
 
     def close(self) -> None:
         # Whatever matters was flushed; on a full disk, closing would only repeat the error.
@@ -79,13 +79,13 @@ class Logger:
             with suppress(OSError):
                 file.close()
 
-    def _image(self, env_steps: int, name: str, encoded: bytes) -> None:
+    def _image(self, steps: int, name: str, encoded: bytes) -> None:
         width, height = Image.open(io.BytesIO(encoded)).size
         image = Summary.Image(
             height=height, width=width, colorspace=3, encoded_image_string=encoded
         )
-        self._write(env_steps, summary=Summary(value=[Summary.Value(tag=name, image=image)]))
+        self._write(steps, summary=Summary(value=[Summary.Value(tag=name, image=image)]))
 
-    def _write(self, env_steps: float, **content: Any) -> None:
-        event = Event(wall_time=time.time(), step=int(env_steps), **content)
+    def _write(self, steps: float, **content: Any) -> None:
+        event = Event(wall_time=time.time(), step=int(steps), **content)
         self._events.write(event.SerializeToString())

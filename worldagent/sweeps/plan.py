@@ -3,14 +3,16 @@
 import itertools
 import math
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 from worldagent.config.idle import check_flags_act
 from worldagent.config.merge import Setting, Settings, validate
-from worldagent.config.resolve import resolve, task_name
-from worldagent.errors import UserError
+from worldagent.config.resolve import task_name
+from worldagent.errors import UserError, notify
 from worldagent.runs.folder import file_name
 from worldagent.sweeps.job import Job
+from worldagent.training.settle import settle
 
 MAX_RUNS = 10_000
 
@@ -30,7 +32,7 @@ def plan_jobs(
     sizes = [len(variants) or 1, *map(len, axes), *map(len, grid.values())]
     if math.prod(sizes) > MAX_RUNS:
         raise UserError(f"this sweep has {math.prod(sizes):,} runs; the limit is {MAX_RUNS:,}")
-    jobs = []
+    jobs, say_once = [], cache(notify)
     # Whole comparisons finish first: the earliest axis changes slowest.
     for chosen, (name, variant), values in itertools.product(
         itertools.product(*axes), (variants or {"": {}}).items(), itertools.product(*grid.values())
@@ -39,9 +41,9 @@ def plan_jobs(
         settings = (
             files | variant | flags | {k: v for each in chosen for k, v in each.items()} | point
         )
-        config = resolve(validate(settings))
-        if not (config.domain or config.env):
-            raise UserError("name the environments: --tasks DOMAIN-TASK..., or --env ID...")
+        config = settle(validate(settings), say_once)
+        if not (config.domain or config.env or config.data):
+            raise UserError("name the environments: --tasks DOMAIN-TASK..., --env ID... or --data")
         parts = [name, *(f"{field}={setting.value}" for field, setting in point.items())]
         label = file_name("+".join(filter(None, parts))) or "default"
         jobs.append(

@@ -34,7 +34,9 @@ class BackgroundAgent:
     Timing never decides what is learned, so one seed still gives one run.
     """
 
-    def __init__(self, config: Config, spec: EnvSpec, hardware: Hardware) -> None:
+    def __init__(
+        self, config: Config, spec: EnvSpec, hardware: Hardware, initial: StateDict | None = None
+    ) -> None:
         self.networks = build.build_networks(config, spec, hardware.device)
         self.updates = 0
         self._metrics: dict[str, float] = {}
@@ -43,15 +45,16 @@ class BackgroundAgent:
         with theirs, tempfile.TemporaryFile() as file:
             example = blank_batch(config, spec, hardware.device)
             self._exchange = Exchange(ours, file.fileno(), self.networks, example)
-            self._process = _launch(theirs.fileno(), file.fileno(), (config, spec, hardware))
+            arguments = (config, spec, hardware, initial)
+            self._process = _launch(theirs.fileno(), file.fileno(), arguments)
         self._wait()
         self._exchange.take_weights()
 
-    def update(self, batch: Batch, env_steps: int) -> Mapping[str, float]:
+    def update(self, batch: Batch, steps: int) -> Mapping[str, float]:
         self._wait()
         self._exchange.take_weights()
         self._exchange.put_batch(batch)
-        self._send("update", env_steps)
+        self._send("update", steps)
         self._busy = True
         self.updates += 1
         return self._metrics

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import torch
 
-from worldagent.agent import Agent
+from worldagent.agents.base import Agent
 from worldagent.build import build_sampler
 from worldagent.config.schema import Config
 from worldagent.data.replay import Replay
@@ -24,7 +24,7 @@ def compile_update(agent: Agent, spec: EnvSpec) -> bool:
     agent.use_compiler(compile_function)
     try:
         agent.updates = 0  # The first update trains the actor too.
-        agent.update(blank_batch(agent.config, spec, agent.networks.device), env_steps=0)
+        agent.update(blank_batch(agent.config, spec, agent.networks.device), steps=0)
     except Exception as error:  # Compilers fail in many ways, and eager does not need one.
         notify(f"Compiling failed, so updates run eagerly and more slowly: {first_line(error)}")
         agent.use_compiler(lambda function: function)

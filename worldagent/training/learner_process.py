@@ -18,16 +18,14 @@ from worldagent.training.exchange import Exchange
 
 
 def serve(link: socket.socket, file: int) -> None:
-    config, spec, hardware = pickle.load(sys.stdin.buffer)
+    config, spec, hardware, initial = pickle.load(sys.stdin.buffer)
     torch.set_num_threads(hardware.threads)
     keep_freed_memory()
-    agent = build.build_agent(config, spec, hardware)
+    agent = build.build_agent(config, spec, hardware, initial)
     exchange = Exchange(link, file, agent.networks, blank_batch(config, spec, hardware.device))
 
-    def update(env_steps: int) -> dict[str, float]:
-        return {
-            name: value.item() for name, value in agent.update(exchange.batch, env_steps).items()
-        }
+    def update(steps: int) -> dict[str, float]:
+        return {name: value.item() for name, value in agent.update(exchange.batch, steps).items()}
 
     commands: dict[str, Any] = {
         "update": update,

@@ -7,7 +7,6 @@ from worldagent.data.replay import Replay
 from worldagent.errors import UserError
 from worldagent.machine.hardware import Hardware
 from worldagent.machine.limits import memory_limit
-from worldagent.machine.renderer import choose_renderer
 from worldagent.runs.folder import RunFolder
 from worldagent.types import EnvSpec
 
@@ -25,9 +24,10 @@ def check_memory(config: Config, spec: EnvSpec) -> None:
     needed, limit = replay_bytes(config, spec), memory_limit()
     if needed > MAX_REPLAY_SHARE * limit:
         fits = int(config.replay.capacity * MAX_REPLAY_SHARE * limit / needed)
+        mend = "use fewer episodes" if config.data else f"set replay.capacity to at most {fits}"
         raise UserError(
             f"replay would need {needed / 1e9:,.1f} GB, over {MAX_REPLAY_SHARE:.0%} of this "
-            f"machine's {limit / 1e9:.1f} GB; set replay.capacity to at most {fits}"
+            f"machine's {limit / 1e9:.1f} GB; {mend}"
         )
 
 
@@ -41,9 +41,13 @@ def check_resumable(stored: Config, wanted: Config) -> None:
         raise UserError(f"a resumed run cannot change these settings: {'; '.join(fixed)}")
 
 
-def first_screen(config: Config, spec: EnvSpec, hardware: Hardware, folder: RunFolder) -> str:
+def first_screen(
+    config: Config, spec: EnvSpec, hardware: Hardware, renderer: str, folder: RunFolder
+) -> str:
     shape = " x ".join(map(str, spec.observation_shape))
-    budgets = [f"{config.steps:,} env steps"] if config.steps else []
+    budgets = (
+        [f"{config.steps:,} {'updates' if config.data else 'env steps'}"] if config.steps else []
+    )
     budgets += [f"{config.minutes:g} minutes"] if config.minutes else []
     rendering = (
         f", {config.pixels.rendering} rendering" if config.domain and spec.has_pixels else ""
@@ -57,7 +61,7 @@ def first_screen(config: Config, spec: EnvSpec, hardware: Hardware, folder: RunF
         "budget": " or ".join(budgets),
         "device": f"{hardware.device}, threads: {hardware.threads}",
         "precision": hardware.precision,
-        "renderer": choose_renderer() + rendering,
+        "renderer": renderer + rendering,
         "replay": f"{config.replay.capacity:,} agent steps, {gigabytes:.2f} GB when full",
         "run folder": str(folder.path),
     }

@@ -1,29 +1,31 @@
 """One process's work on a run, from its checks to its final status."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from worldagent import build
-from worldagent.agent import Agent
+from worldagent.agents.base import Agent
 from worldagent.config.merge import Settings, differences, labelled, validate
-from worldagent.config.resolve import resolve, task_name
+from worldagent.config.resolve import resolve, step_unit, task_name
 from worldagent.config.schema import Config
-from worldagent.data.replay import Replay
-from worldagent.envs.make import EnvFunction, announce_import, make_env, spec_of, why_no_video
-from worldagent.errors import RunError, UserError, first_line, notify
+from worldagent.envs.make import EnvFunction, announce_import
+from worldagent.errors import UserError, notify
+from worldagent.loops.base import Evaluator, Loop, Parts
 from worldagent.loops.collector import Collector
+from worldagent.loops.offline import OfflineLoop
 from worldagent.loops.online import OnlineLoop
 from worldagent.loops.progress import Progress
-from worldagent.machine.hardware import Hardware, choose_hardware, keep_freed_memory, torch_threads
-from worldagent.machine.renderer import choose_renderer
+from worldagent.machine.hardware import choose_hardware, keep_freed_memory, torch_threads
 from worldagent.machine.stopping import StopRequest
-from worldagent.runs import checkpoint, provenance
+from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
+from worldagent.runs.status import describe, reporting_status
 from worldagent.training import preflight
 from worldagent.training.background import BackgroundAgent
 from worldagent.training.compilation import compile_update
-from worldagent.types import Env
+from worldagent.training.initial import initial_weights
+from worldagent.training.settle import settle
+from worldagent.training.sources import Sources
 
 
 def start(config: Config, env_fn: EnvFunction | None, started: float) -> Path:
@@ -31,12 +33,12 @@ def start(config: Config, env_fn: EnvFunction | None, started: float) -> Path:
     if config.logdir:
         RunFolder(config.logdir).require_unused()
     with ExitStack() as resources:
-        session = Session(resolve(config), env_fn, started, resources)
+        session = Session(settle(config), env_fn, None, started, resources)
         named = config.logdir and RunFolder(config.logdir)
         folder = named or RunFolder.under_logs(task_name(config), config.seed)
         resources.enter_context(folder.locked())
         folder.require_unused()
-        session.run(folder, None)
+        session.run(folder)
     return folder.path
 
 
@@ -44,6 +46,8 @@ def resume(run: Path, changes: Settings, env_fn: EnvFunction | None, started: fl
     """Continue a run. A budget among `changes` replaces both of its stored budgets."""
     folder = RunFolder(run.parent if run.name == "checkpoint.pt" else run)
     stored = folder.read_config()
+    if stored.search.source:
+        raise UserError(f"{folder.path} holds a search, which cannot be resumed: search again")
     if "logdir" in changes:
         raise UserError("a resumed run stays in its folder: leave out --logdir, or move the folder")
     if changes.keys() & {"steps", "minutes"}:
@@ -58,130 +62,86 @@ def resume(run: Path, changes: Settings, env_fn: EnvFunction | None, started: fl
         if saved is None:
             notify(f"{folder.path} has no checkpoint yet, so the run starts again.")
         announce_import(config)
-        Session(config, env_fn, started, resources).run(folder, saved)
+        Session(config, env_fn, saved, started, resources).run(folder)
     return folder.path
 
 
 class Session:
     def __init__(
-        self, config: Config, env_fn: EnvFunction | None, started: float, resources: ExitStack
+        self,
+        config: Config,
+        env_fn: EnvFunction | None,
+        saved: checkpoint.Checkpoint | None,
+        started: float,
+        resources: ExitStack,
     ) -> None:
         self.config = config
+        self.saved = saved
         self.progress = Progress(config, started)
         self.stop = StopRequest()
         resources.enter_context(self.stop.listening())
-        self.hardware: Hardware = choose_hardware(config)
-        self.env: Env = resources.enter_context(closing(make_env(config, env_fn)))
-        self.spec = spec_of(self.env, config)
-        preflight.check_memory(config, self.spec)
-        self.eval_env: Env = make_env(config, env_fn, held_out=True)
-        resources.callback(self.eval_env.close)
-        if self.eval_env.unwrapped is self.env.unwrapped:
-            raise UserError(
-                "env_fn must make a new environment each time: evaluation needs its own"
-            )
-        self.record_video = self._can_record()
+        self.hardware = choose_hardware(config)
+        self.sources = Sources(config, env_fn, saved, resources)
+        self.initial = None
+        if config.init and not saved:
+            self.initial = initial_weights(config.init, config, self.sources.spec)
         self._resources = resources
         keep_freed_memory()
 
-    def run(self, folder: RunFolder, saved: checkpoint.Checkpoint | None) -> None:
-        config, spec, hardware = self.config, self.spec, self.hardware
-        notify(preflight.first_screen(config, spec, hardware, folder))
-        agent, compile_agent = self._open_agent()
-        replay = Replay(spec, config.replay.capacity, config.pixels.shift)
-        explorer = build.build_explorer(config, spec, agent.networks, hardware)
-        loop = OnlineLoop(
-            config,
-            agent,
-            Collector(self.env, explorer, replay, config.seed),
-            replay,
-            build.build_sampler(config, replay, hardware.device),
-            self.eval_env,
-            build.build_policy(config, agent.networks, hardware, explore=False),
-            self.record_video,
-            folder,
-            self.progress,
-            self.stop,
+    def run(self, folder: RunFolder) -> None:
+        config, sources = self.config, self.sources
+        notify(
+            preflight.first_screen(config, sources.spec, self.hardware, sources.renderer, folder)
         )
-        if saved:
-            self._restore(loop, saved)
-        with _reporting_status(folder):
+        agent = self._open_agent()
+        loop = self._make_loop(agent, folder)
+        if self.saved:
+            self._restore(loop, self.saved)
+        with reporting_status(folder, f"Continue with: worldagent train --resume {folder.path}"):
             folder.write_config(config)
-            self._describe(folder)
-            if not (saved and self.progress.budget_spent(loop.env_steps)):
-                folder.update_record(compiled=config.runtime.compile and compile_agent())
+            describe(folder, self.hardware, sources.renderer)
+            if not (self.saved and self.progress.budget_spent(loop.steps)):
+                folder.update_record(compiled=config.runtime.compile and self._compile(agent))
             loop.run()
 
-    def _open_agent(self) -> tuple[Agent | BackgroundAgent, Callable[[], bool]]:
-        """The agent, and the function that compiles its update."""
-        config, spec, hardware = self.config, self.spec, self.hardware
-        if hardware.device.type == "cpu" and hardware.threads > 1:
+    def _open_agent(self) -> Agent | BackgroundAgent:
+        config, spec, hardware = self.config, self.sources.spec, self.hardware
+        if self.sources.env and hardware.device.type == "cpu" and hardware.threads > 1:
             self._resources.enter_context(torch_threads(1))
-            background = BackgroundAgent(
-                config, spec, hardware._replace(threads=hardware.threads - 1)
-            )
-            return self._resources.enter_context(closing(background)), background.compile
+            learner_hardware = hardware._replace(threads=hardware.threads - 1)
+            background = BackgroundAgent(config, spec, learner_hardware, self.initial)
+            return self._resources.enter_context(closing(background))
         self._resources.enter_context(torch_threads(hardware.threads))
-        agent = build.build_agent(config, spec, hardware)
-        return agent, lambda: compile_update(agent, spec)
+        return build.build_agent(config, spec, hardware, self.initial)
 
-    def _can_record(self) -> bool:
-        if self.config.eval.video and (reason := why_no_video(self.eval_env, self.config)):
-            notify(f"There will be no videos: {reason}")
-            return False
-        return self.config.eval.video
+    def _compile(self, agent: Agent | BackgroundAgent) -> bool:
+        if isinstance(agent, BackgroundAgent):
+            return agent.compile()
+        return compile_update(agent, self.sources.spec)
 
-    def _restore(self, loop: OnlineLoop, saved: checkpoint.Checkpoint) -> None:
+    def _make_loop(self, agent: Agent | BackgroundAgent, folder: RunFolder) -> Loop:
+        config, sources, hardware = self.config, self.sources, self.hardware
+        sampler = build.build_sampler(config, sources.replay, hardware.device)
+        evaluator = None
+        if sources.eval_env:
+            policy = build.build_policy(config, agent.networks, hardware, explore=False)
+            evaluator = Evaluator(sources.eval_env, policy, sources.record_video)
+        parts = Parts(config, agent, sampler, evaluator, folder, self.progress, self.stop)
+        if sources.env is None:
+            return OfflineLoop(parts)
+        explorer = build.build_explorer(config, sources.spec, agent.networks, hardware)
+        return OnlineLoop(parts, Collector(sources.env, explorer, sources.replay, config.seed))
+
+    def _restore(self, loop: Loop, saved: checkpoint.Checkpoint) -> None:
         if saved.training is None:
             raise UserError(f"{loop.folder.checkpoint} holds only weights, which cannot be resumed")
-        if saved.spec != self.spec:
-            raise UserError(
-                f"the run was trained on {saved.spec}, but the environment is {self.spec}"
-            )
         loop.restore(saved.networks, saved.training)
-        spent = self.progress.budget_spent(loop.env_steps)
-        changed = differences(saved.config, self.config).keys() & {"steps", "minutes"}
-        if spent and changed:
+        done = f"{loop.steps:,} {step_unit(self.config)}"
+        spent = self.progress.budget_spent(loop.steps)
+        if spent and differences(saved.config, self.config).keys() & {"steps", "minutes"}:
             raise UserError(
-                f"budgets are totals, and the run has already used {loop.env_steps:,} steps and "
+                f"budgets are totals, and the run has already used {done} and "
                 f"{self.progress.earlier_seconds / 60:.1f} minutes; give a larger one"
             )
         advice = " Its budget is spent; raise --steps or --minutes to go on." if spent else ""
-        notify(f"Resuming at {loop.env_steps:,} steps.{advice}")
-
-    def _describe(self, folder: RunFolder) -> None:
-        folder.update_record(
-            status="running",
-            error=None,
-            versions=provenance.versions(),
-            git_commit=provenance.git_commit(),
-            device=str(self.hardware.device),
-            threads=self.hardware.threads,
-            precision=self.hardware.precision,
-            renderer=choose_renderer(),
-        )
-
-
-@contextmanager
-def _reporting_status(folder: RunFolder) -> Iterator[None]:
-    try:
-        yield
-        folder.update_record(status="finished")
-    except KeyboardInterrupt:
-        folder.update_record(status="interrupted")
-        notify(f"Stopped. Continue with: worldagent train --resume {folder.path}")
-        raise
-    except Exception as error:
-        cause = (
-            error.strerror if isinstance(error, OSError) and error.strerror else first_line(error)
-        )
-        with suppress(OSError):
-            folder.update_record(status="failed", error=cause)
-        if isinstance(error, OSError | RunError | UserError):
-            kept = (
-                "Its last checkpoint is whole"
-                if folder.checkpoint.exists()
-                else "It has no checkpoint"
-            )
-            raise RunError(f"{folder.path} stopped: {cause}. {kept}.") from error
-        raise
+        notify(f"Resuming at {done}.{advice}")

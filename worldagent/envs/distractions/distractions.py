@@ -7,6 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from worldagent.config.resolve import render_size
 from worldagent.config.schema import Config
 from worldagent.envs.distractions.backgrounds import Backgrounds
 from worldagent.envs.distractions.camera_motion import CameraMotion, Pose
@@ -26,8 +27,7 @@ class Distractions:
         self._floor_opacity = FLOOR_OPACITIES.get(str(config.domain), 0.3)
         self.backgrounds = None
         if "background" in self._config.kinds:
-            size = config.pixels.size * config.pixels.supersample
-            count = CLIP_COUNTS[config.distract]
+            count, size = CLIP_COUNTS[config.distract], render_size(config)
             self.backgrounds = Backgrounds(self._config.backgrounds, count, size, held_out=held_out)
         self._camera: CameraMotion | None = None
         self._colours: np.ndarray | None = None  # offsets [materials, 3]

@@ -1,0 +1,88 @@
+"""Records a run's episodes in Dreamer's layout."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from worldagent.atomic import write_atomically
+from worldagent.config.resolve import action_repeat
+from worldagent.config.schema import ExploreConfig
+from worldagent.datasets.arrays import SUFFIXES
+from worldagent.datasets.recording import (
+    Recording,
+    first_difference,
+    read_recording,
+    recording_of,
+    write_recording,
+)
+from worldagent.envs.make import QUICK_VIDEO
+from worldagent.errors import UserError
+from worldagent.loops.evaluate import play
+from worldagent.machine.hardware import torch_threads
+from worldagent.policies.exploration import ExploringPolicy
+from worldagent.runs.folder import RunFolder
+from worldagent.seeds import derive_seed
+from worldagent.trained import TrainedAgent
+from worldagent.types import Env, Policy
+
+FOREVER = 2**62
+
+
+def collect(
+    agent: TrainedAgent, out: Path, episodes: int, *, noise: float, at_random: bool
+) -> Iterator[float]:
+    """Gives each episode's return once its file is whole. Episodes already in `out` stay."""
+    config = agent.config
+    acting = ExploreConfig(random_agent_steps=FOREVER if at_random else 0, noise=noise)
+    policy = ExploringPolicy(agent.policy(), acting, agent.spec.action_size, action_repeat(config))
+    recording = recording_of(config)
+    _check_folder(out, recording)
+    with (
+        closing(agent.make_env(QUICK_VIDEO, held_out=False)) as env,
+        RunFolder(out).locked(),
+        torch_threads(1),
+    ):
+        write_recording(out, recording)
+        numbers = (path.name.partition("-")[0] for path in out.glob("*.npz"))
+        start = 1 + max((int(number) for number in numbers if number.isdecimal()), default=-1)
+        for index in range(start, start + episodes):
+            seed = derive_seed(config.seed, "collected episode", index)
+            arrays = _record(env, policy, seed, as_rendered=bool(config.domain))
+            # Dreamer's loaders read the number of rows from the end of the name.
+            name = f"{index:06d}-{seed}-{len(arrays['reward'])}.npz"
+            with write_atomically(out / name) as file:
+                np.savez_compressed(file, allow_pickle=False, **arrays)
+            yield float(arrays["reward"].sum())
+
+
+def _check_folder(out: Path, recording: Recording) -> None:
+    if out.exists() and not out.is_dir():
+        raise UserError(f"--out must name a folder, and {out} is a file")
+    earlier = read_recording(out)
+    if earlier is None and any(path.suffix in SUFFIXES for path in out.glob("[!.]*")):
+        raise UserError(f"{out} holds files that collect did not write: choose another --out")
+    if earlier and (difference := first_difference(earlier, recording)):
+        raise UserError(f"{out} holds episodes whose {difference}: choose another --out")
+
+
+def _record(env: Env, policy: Policy, seed: int, *, as_rendered: bool) -> dict[str, np.ndarray]:
+    """dm_control's frames are kept as rendered, before they are averaged down."""
+    rows = []
+    for moment in play(env, policy, seed):
+        seen = moment.obs
+        if seen.ndim > 1:
+            seen = env.get_wrapper_attr("full_frame") if as_rendered else seen[-1]
+        rows.append((seen, moment.action, np.float32(moment.reward), moment.terminal))
+    seen, action, reward, terminal = map(np.stack, zip(*rows, strict=True))
+    index = np.arange(len(rows))
+    return {
+        "image" if seen.ndim > 2 else "observation": seen,
+        "action": action,
+        "reward": reward,
+        "discount": (~terminal).astype(np.float32),
+        "is_first": index == 0,
+        "is_last": index == index[-1],
+        "is_terminal": terminal,
+    }

@@ -1,0 +1,1 @@
+"""Recorded episodes: the files of other tools, and our own."""

@@ -1,0 +1,133 @@
+"""The layouts of episode files. In each, row t holds observation t and what led to it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from worldagent.data import store
+from worldagent.data.replay import Rows
+from worldagent.datasets.arrays import Arrays, blocks, check_unpacked_size
+from worldagent.envs.images import MAX_CHANNELS, MIN_SIDE
+from worldagent.errors import UserError
+
+ACTION_TOLERANCE = 1e-3
+_FLAGS = ("is_first", "is_terminal", "step_type", "discount", "position", "terminal")
+
+
+class Layout(NamedTuple):
+    name: str
+    observation_key: str
+    channels_first: bool
+    usual_repeat: int | None  # of the data sets that were published in it
+
+
+DREAMER = Layout("Dreamer", "image", False, 2)
+V_D4RL = Layout("V-D4RL", "observation", True, 2)
+DRQ = Layout("DrQ-v2", "observation", True, 2)
+EXORL = Layout("ExORL", "observation", False, 1)
+REPLAY = Layout("replay", "observation", False, None)
+
+
+class Contents(NamedTuple):
+    layout: Layout
+    rows: int
+    observation_shape: tuple[int, ...]  # (height, width, channels) of one frame, or (size,)
+    action_size: int
+
+
+def describe(arrays: Arrays) -> Contents | None:
+    """From the shapes alone. None for a file that has nothing to do with episodes."""
+    if len(arrays.keys() & {"image", "observation", "action", "reward"}) < 2:
+        return None
+    layout = _recognise(arrays)
+    names = [layout.observation_key, "action", "reward", *(n for n in _FLAGS if n in arrays)]
+    if missing := [name for name in names if name not in arrays]:
+        raise UserError(f"it has no array named {missing[0]!r}")
+    check_unpacked_size([arrays[name] for name in names])
+    rows = arrays[names[0]].shape[:1]
+    for name in names:
+        shape, dtype = arrays[name].shape, arrays[name].dtype
+        if dtype.kind not in "biuf":
+            raise UserError(f"{name} holds {dtype}, not numbers; nothing is unpickled")
+        if shape[:1] != rows:
+            raise UserError(
+                f"{name} has shape {shape}, but {names[0]} has {arrays[names[0]].shape}"
+            )
+        if name in names[2:] and shape[1:] not in ((), (1,)):
+            raise UserError(f"{name} has shape {shape}, not one value a row")
+    if len(action_shape := arrays["action"].shape) != 2 or not action_shape[1]:
+        raise UserError(f"action has shape {action_shape}, not [rows, action size]")
+    return Contents(layout, rows[0], _observation_shape(arrays, layout), action_shape[1])
+
+
+def _recognise(arrays: Arrays) -> Layout:
+    if "format_version" in arrays and "position" in arrays:
+        return REPLAY
+    if "image" in arrays or "observation" not in arrays:
+        return DREAMER
+    if len(arrays["observation"].shape) <= 2:
+        return EXORL
+    return V_D4RL if "step_type" in arrays else DRQ
+
+
+def _observation_shape(arrays: Arrays, layout: Layout) -> tuple[int, ...]:
+    name, array = layout.observation_key, arrays[layout.observation_key]
+    shape = array.shape[1:]
+    if len(shape) == 1 and shape[0] and layout != DREAMER:
+        return shape
+    if len(shape) == 3 and layout.channels_first:
+        shape = (*shape[1:], 3 if shape[0] % 3 == 0 else shape[0])
+    if len(shape) != 3 or min(shape[:2]) < MIN_SIDE or not 0 < shape[2] <= MAX_CHANNELS:
+        raise UserError(f"{name} has shape {array.shape}, which the {layout.name} layout lacks")
+    if array.dtype != np.uint8:
+        raise UserError(f"{name} holds {array.dtype}, but frames must be uint8")
+    return shape
+
+
+def read_blocks(arrays: Arrays, contents: Contents, *, continued: bool) -> Iterator[Rows]:
+    """Checked rows, with `first` in place of `position`.
+
+    `continued` says that the file's first row may belong to the episode before it.
+    """
+    layout = contents.layout
+    if layout == REPLAY and (version := arrays["format_version"][...]) != store.FORMAT_VERSION:  # type: ignore[index]
+        raise UserError(f"it has replay format {version}; upgrade worldagent to read it")
+    for block in blocks(arrays[layout.observation_key]):
+        observation = arrays[layout.observation_key][block]
+        if layout.channels_first:  # The newest frame of a stack is the last.
+            observation = observation[:, -contents.observation_shape[-1] :].transpose(0, 2, 3, 1)
+        flags = {name: arrays[name][block].reshape(-1) for name in _FLAGS if name in arrays}
+        first, terminal = _boundaries(flags, len(observation))
+        first[:1] |= block.start == 0 and not continued
+        rows = {
+            "observation": observation,
+            "action": np.where(first[:, None], 0, arrays["action"][block]).astype(np.float32),
+            "reward": np.where(first, 0, arrays["reward"][block].reshape(-1)).astype(np.float32),
+        }
+        _check_values(rows | flags, block.start)
+        rows["action"] = rows["action"].clip(-1, 1)
+        yield rows | {"first": first, "terminal": terminal & ~first}
+
+
+def _boundaries(flags: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows start an episode, and which are terminal states."""
+    first = np.zeros(count, bool)
+    if "is_first" in flags:
+        first |= flags["is_first"] != 0
+    elif "step_type" in flags:
+        first |= flags["step_type"] == 0
+    elif "position" in flags:
+        first |= flags["position"] == 0
+    unmarked = flags.get("discount", np.ones(count)) == 0
+    return first, flags.get("is_terminal", flags.get("terminal", unmarked)) != 0
+
+
+def _check_values(columns: Rows, offset: int) -> None:
+    for name, values in columns.items():
+        if values.dtype.kind == "f" and len(bad := np.argwhere(~np.isfinite(values))):
+            raise UserError(f"{name} is {values[tuple(bad[0])]} in row {offset + bad[0, 0]}")
+    actions = columns["action"]
+    if len(bad := np.argwhere(np.abs(actions) > 1 + ACTION_TOLERANCE)):
+        found = f"{actions[tuple(bad[0])]:g} in row {offset + bad[0, 0]}"
+        raise UserError(f"action is {found}; actions must lie in [-1, 1]")

@@ -1,0 +1,63 @@
+"""How episodes were recorded: the settings that make the same environment again."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from worldagent.atomic import write_text_atomically
+from worldagent.config.merge import labelled, validate, values_of
+from worldagent.config.resolve import render_size, resolve
+from worldagent.config.schema import Config
+from worldagent.errors import UserError
+from worldagent.text import read_text
+
+FILE_NAME = "recording.json"
+FORMAT_VERSION = 1
+MAX_BYTES = 64 * 1024
+TASK = ("domain", "task", "env")
+_PICTURE = ("pixels.camera", "pixels.rendering", "pixels.render_size", "distract")
+_DISTRACTION = ("distraction.kinds", "distraction.dynamic")
+_NAMES = (*TASK, "action_repeat", "time_limit", "pixels.source", *_PICTURE, *_DISTRACTION)
+
+Recording = dict[str, Any]
+
+
+def recording_of(config: Config) -> Recording:
+    values = values_of(resolve(config)) | {"pixels.render_size": render_size(config)}
+    names = [*TASK, "action_repeat", "time_limit"]
+    if config.observation == "pixels":
+        names += ["pixels.source"] if config.env else _PICTURE if config.domain else []
+    if config.distract != "none":
+        names += _DISTRACTION
+    return {name: values[name] for name in names if values[name] is not None}
+
+
+def first_difference(recording: Recording, other: Recording) -> str | None:
+    for name in recording | other:
+        if recording.get(name) != other.get(name):
+            return f"{name} is {recording.get(name)}, not {other.get(name)}"
+    return None
+
+
+def write_recording(folder: Path, recording: Recording) -> None:
+    stored = {"format_version": FORMAT_VERSION} | recording
+    write_text_atomically(folder / FILE_NAME, json.dumps(stored, indent=2) + "\n")
+
+
+def read_recording(folder: Path) -> Recording | None:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        return None
+    text = read_text(path, MAX_BYTES)
+    try:
+        stored = dict(json.loads(text))
+    except (ValueError, TypeError, RecursionError):
+        raise UserError(f"{path} is not a JSON object") from None
+    if (version := stored.get("format_version")) != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has episode format {version}, and this worldagent reads format "
+            f"{FORMAT_VERSION}; upgrade worldagent"
+        )
+    known = {name: stored[name] for name in _NAMES if stored.get(name) is not None}
+    values = values_of(validate(labelled(known, str(path))))
+    return {name: values[name] for name in known}

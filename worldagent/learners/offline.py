@@ -1,0 +1,49 @@
+"""The objective of an actor that cannot try its actions out."""
+
+import torch
+from torch import Tensor
+
+from worldagent.config.schema import Config
+from worldagent.learners.imagination import Imagination
+from worldagent.learners.sac import Sac
+from worldagent.learners.scheduled import Scheduled
+from worldagent.models.ensemble import PredictionEnsemble
+from worldagent.ops.tensors import masked_mean
+from worldagent.types import Batch, LatentState, Metrics
+
+
+class CautiousImagination(Imagination):
+    """Imagined reward falls where the ensemble disagrees, and the actor stays near the data."""
+
+    def __init__(self, sac: Sac, config: Config, action_size: int) -> None:
+        super().__init__(sac, config.imagination)
+        self.penalty = config.offline.penalty
+        self.cloning_weight = config.offline.cloning_weight
+        latent_size = self.networks.encoder.latent_size
+        self.ensemble = PredictionEnsemble(
+            config.offline.heads,
+            latent_size + action_size + config.model.memory_size,
+            config.model.hidden_size,
+            latent_size,
+        ).to(self.networks.device)
+
+    def replay_loss(self, state: LatentState, batch: Batch, later: Tensor) -> Metrics:
+        """The heads learn from the windows whose later observation is the very next."""
+        action = batch.future.action[0]
+        with torch.no_grad():
+            after = self.networks.transition(state, action).state
+        error = (self.ensemble(state, action, after) - later[-1]).square().mean((0, -1))
+        return {"loss/ensemble": masked_mean(error, batch.later_offset[-1] == 1)}
+
+    def forward(
+        self, state: LatentState, taken: Tensor, scheduled: Scheduled
+    ) -> tuple[Tensor, Metrics]:
+        loss, metrics = super().forward(state, taken, scheduled)
+        cloning = (self.networks.actor(state.latent).mode() - taken).square().mean()
+        return loss + self.cloning_weight * cloning, metrics | {"loss/cloning": cloning}
+
+    def imagine(self, state: LatentState, action: Tensor) -> tuple[LatentState, Tensor, Tensor]:
+        after, reward, continues = super().imagine(state, action)
+        with torch.no_grad():
+            disagreement = self.ensemble.disagreement(state, action, after)
+        return after, reward - self.penalty * disagreement, continues

@@ -1,0 +1,71 @@
+"""A search, from a trained run to a run folder of its own."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from worldagent.config.merge import Settings, labelled, validate
+from worldagent.config.resolve import task_name
+from worldagent.config.schema import Config
+from worldagent.envs.make import QUICK_VIDEO
+from worldagent.errors import UserError
+from worldagent.loops.progress import Progress
+from worldagent.machine.hardware import choose_hardware, keep_freed_memory, torch_threads
+from worldagent.machine.renderer import choose_renderer
+from worldagent.machine.stopping import StopRequest
+from worldagent.runs.folder import RunFolder
+from worldagent.runs.status import describe, reporting_status
+from worldagent.search.loop import SearchLoop
+from worldagent.search.searcher import Searcher
+from worldagent.search.starts import replay_starts
+from worldagent.trained import TrainedAgent
+
+DEFAULT_MINUTES = 3
+DEFAULTS = {
+    "model": {"search.population": 256, "eval.every": 1000, "log.every": 50},
+    "environment": {"search.population": 24, "eval.every": 5, "log.every": 1},
+}
+
+
+def search_config(source: TrainedAgent, flags: Settings) -> Config:
+    """The source's settings, without its budgets and its way of acting."""
+    asked = validate(flags)
+    fresh: dict[str, Any] = {f"search.{name}": each for name, each in asked.search}
+    fresh |= {"search.source": str(source.run), "steps": None, "threads": None}
+    fresh |= {"minutes": None if asked.steps else DEFAULT_MINUTES}
+    fresh |= {"eval.policy": "actor", "explore.policy": "actor", "checkpoint.keep_at": ()}
+    given = {name: each for name, each in flags.items() if each.value is not None}
+    return validate(
+        labelled(fresh | DEFAULTS[asked.search.scorer], "search") | given, source.config
+    )
+
+
+def search(source: TrainedAgent, config: Config, started: float) -> Path:
+    """The new folder is made only once the source is known to serve."""
+    if config.logdir:
+        RunFolder(config.logdir).require_unused()
+        if config.logdir.expanduser().resolve().is_relative_to(source.path.resolve()):
+            raise UserError(f"--logdir lies inside {source.run}, which a search never changes")
+    starts = replay_starts(source, config.seed) if config.search.scorer == "model" else None
+    hardware = choose_hardware(config)
+    keep_freed_memory()
+    with ExitStack() as resources:
+        resources.enter_context(StopRequest().listening())
+        resources.enter_context(torch_threads(hardware.threads if starts else 1))
+        env = resources.enter_context(closing(source.make_env(QUICK_VIDEO)))
+        if starts:
+            searcher = Searcher.in_model(config, source, starts)
+        else:
+            trial_env = source.make_env(QUICK_VIDEO, held_out=False)
+            resources.callback(trial_env.close)
+            searcher = Searcher.in_environment(config, source, trial_env)
+
+        named = config.logdir and RunFolder(config.logdir)
+        folder = named or RunFolder.under_logs(f"{task_name(config)}-search", config.seed)
+        resources.enter_context(folder.locked())
+        folder.require_unused()
+        with reporting_status(folder, f"{folder.path} holds the policy so far."):
+            folder.write_config(config)
+            describe(folder, hardware, choose_renderer())
+            SearchLoop(config, source.spec, searcher, env, folder, Progress(config, started)).run()
+    return folder.path
