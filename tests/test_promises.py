@@ -6,6 +6,7 @@ Never regenerate `samples/`. A new format gets a new folder there, and a migrati
 import inspect
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from helpers import TESTS, rows
 
 import worldagent
 from worldagent.config.merge import FIELDS
+from worldagent.config.presets import preset_names
 
 SAMPLES = TESTS / "samples"
 FUNCTIONS = {
@@ -26,7 +28,9 @@ FUNCTIONS = {
 FLAGS = {
     "train": "--resume --config --logdir",
     "eval": "--episodes --seed --video --policy --json --saliency --distract "
-    "--distraction.backgrounds",
+    "--distraction.backgrounds --domain --task --env",
+    "collect": "--episodes --out --policy --noise --seed",
+    "search": "--logdir --minutes --generations --seed --threads",
     "export": "--out --policy",
     "dream": "--video --episodes --horizon --decoder-updates",
     "sweep": "--tasks --env --seeds --logdir --grid --variant --slurm --slurm.partition "
@@ -49,6 +53,12 @@ def test_commands_keep_their_flags(command, cli, capsys):
     assert set(FLAGS[command].split()) <= set(capsys.readouterr().out.split())
 
 
+def test_released_settings_and_presets_stay():
+    released = json.loads((SAMPLES / "public-names.json").read_text())
+    assert set(released["settings"]) <= FIELDS.keys()
+    assert set(released["presets"]) <= set(preset_names())
+
+
 def test_every_setting_has_help():
     assert [name for name, field in FIELDS.items() if not field.description] == []
 
@@ -68,6 +78,31 @@ def test_a_stored_run_acts_as_it_did_and_resumes(sample, cli):
     code, _, error = cli("train", "--resume", "run", "--steps", 120)
     assert code == 0 and f"Resuming at {logged['env_steps']} steps" in error
     assert rows("run")[-1]["updates"] > logged["updates"] > 0
+
+
+def test_stored_episodes_open_train_evaluate_and_resume(cli):
+    episodes = SAMPLES / "episodes-1"
+    flags = ["--env", "toys:Dot-v0", "--config", "debug", "--steps", 2, "--logdir", "run"]
+    code, _, error = cli("train", "--data", episodes, *flags)
+    assert code == 0 and "2 episodes, 40 agent steps" in error and "action repeat 1" in error
+    assert cli("train", "--resume", "run", "--steps", 4)[0] == 0
+    assert [row["updates"] for row in rows("run", "eval/return")] == [2, 4]
+
+    shutil.copytree(episodes, "newer")
+    Path("newer/recording.json").write_text('{"format_version": 2}')
+    assert "episode format 2" in cli("train", "--data", "newer")[2]
+
+
+@pytest.mark.parametrize("sample", ["offline", "mixture", "diffusion", "search"])
+def test_stored_runs_of_the_other_agents_act_as_they_did(sample, cli):
+    shutil.copytree(SAMPLES / "agents-1" / sample, "run")
+    assert json.loads(cli("eval", "run", "--json")[1])["mean"] == pytest.approx(
+        rows("run")[-1]["eval/return"], abs=0.01
+    )
+    if sample != "search":
+        updates = rows("run")[-1]["updates"] + 2
+        assert cli("train", "--resume", "run", "--steps", updates)[0] == 0
+        assert rows("run")[-1]["updates"] == updates
 
 
 def test_setting_imaginations_horizon_alone_still_imagines(cli):

@@ -1,7 +1,7 @@
 """What every agent has: one optimiser, and the state that a resume needs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ class Agent(ABC):
     """`networks` act and are kept. `learners` holds the modules that only training needs."""
 
     def __init__(
-        self, config: Config, networks: Networks, learners: dict[str, nn.Module], *, bf16: bool
+        self, config: Config, networks: Networks, learners: Mapping[str, nn.Module], *, bf16: bool
     ) -> None:
         self.config = config
         self.networks = networks

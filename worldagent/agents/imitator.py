@@ -1,6 +1,7 @@
 """The agent that copies recorded actions, and never reads a reward."""
 
 from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -24,9 +25,10 @@ class Imitator(Agent):
         self.learning = learning
         self.latent_losses = latent_losses
         self.averaged = Averaged(learning.as_module())
-        acting = HeadNetworks(**dict(self.averaged.copy.named_children()))  # type: ignore[arg-type]
+        averages: Any = self.averaged.copy
+        acting = HeadNetworks(averages.encoder, averages.head)
         learners = {"learning": learning.as_module(), "latent_losses": latent_losses}
-        super().__init__(config, acting, dict(learners), bf16=bf16)
+        super().__init__(config, acting, learners, bf16=bf16)
 
     def use_compiler(self, compiler: Callable[[Function], Function]) -> None:
         self._loss = compiler(self.loss)

@@ -10,7 +10,6 @@ from worldagent.cli.parser import at_least
 from worldagent.cli.settings import add_setting_flags, file_settings, flag_settings, typed_value
 from worldagent.config.merge import Setting, Settings, labelled
 from worldagent.errors import UserError
-from worldagent.sweeps.local import run_locally
 from worldagent.sweeps.slurm import Resources, run_on_slurm
 
 
@@ -45,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from worldagent.sweeps.local import run_locally
     from worldagent.sweeps.plan import plan_jobs
 
     flags = flag_settings(args)

@@ -225,19 +225,19 @@ class SearchConfig(Section):
     """What acts: the hypernetwork's ensemble, the distribution's mean, or the best elite."""
     population: Width | None = None
     """Candidates in a generation. Unset: 256 in the model, 24 in the environment."""
-    elite_share: Annotated[float, Field(gt=0, le=1)] = 0.1
+    elite_share: Annotated[float, Field(gt=0, le=1)] = 0.25
     """Share of a generation that are its elites."""
-    memory: Horizon = 4
+    memory: Horizon = 2
     """Generations whose elites count as recent."""
-    best_share: Annotated[float, Field(ge=0, le=0.9)] = 0.2
+    best_share: Annotated[float, Field(ge=0, le=0.9)] = 0.01
     """Share of the all-time best among the elites that the distribution is fitted to."""
-    min_std: Annotated[float, Field(gt=0, le=1)] = 0.1
-    """Of each weight in the distribution, which starts at 1."""
-    horizon: Horizon = 3
+    min_std: FractionSchedule = "exponential(0.7, 0.15, 6000)"
+    """Of each weight in the distribution, which starts at 1. Takes a schedule, in generations."""
+    horizon: Horizon = 1
     """Agent steps in a rollout of the model."""
     starts: Annotated[int, Field(ge=1, le=1024), Whole] = 4
     """Replay states from which a generation is rolled out."""
-    features: Width = 32
+    features: Width = 24
     """Principal components of the latent that a candidate reads."""
     hidden_size: Annotated[int, Field(ge=2, le=256), Whole] = 16
     """Width of a candidate's one hidden layer."""

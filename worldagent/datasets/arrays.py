@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import EllipsisType
 from typing import Any, Protocol
 
 import h5py
@@ -24,7 +25,7 @@ class Array(Protocol):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
-    def __getitem__(self, rows: slice) -> np.ndarray: ...
+    def __getitem__(self, rows: slice | EllipsisType) -> np.ndarray: ...
 
 
 Arrays = dict[str, Array]
@@ -95,6 +96,6 @@ class _NpzArray:
             read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
             self.shape, _, self.dtype = read_header(file)
 
-    def __getitem__(self, rows: slice) -> np.ndarray:
+    def __getitem__(self, rows: slice | EllipsisType) -> np.ndarray:
         with self._archive.open(self._member) as file:
             return np.lib.format.read_array(file, allow_pickle=False)[rows]

@@ -45,6 +45,8 @@ def describe(arrays: Arrays) -> Contents | None:
     if missing := [name for name in names if name not in arrays]:
         raise UserError(f"it has no array named {missing[0]!r}")
     check_unpacked_size([arrays[name] for name in names])
+    if layout == REPLAY and arrays["format_version"].shape:
+        raise UserError("its format_version is not a number")
     rows = arrays[names[0]].shape[:1]
     for name in names:
         shape, dtype = arrays[name].shape, arrays[name].dtype
@@ -91,7 +93,7 @@ def read_blocks(arrays: Arrays, contents: Contents, *, continued: bool) -> Itera
     `continued` says that the file's first row may belong to the episode before it.
     """
     layout = contents.layout
-    if layout == REPLAY and (version := arrays["format_version"][...]) != store.FORMAT_VERSION:  # type: ignore[index]
+    if layout == REPLAY and (version := arrays["format_version"][...]) != store.FORMAT_VERSION:
         raise UserError(f"it has replay format {version}; upgrade worldagent to read it")
     for block in blocks(arrays[layout.observation_key]):
         observation = arrays[layout.observation_key][block]

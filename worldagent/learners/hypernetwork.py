@@ -5,9 +5,10 @@ from torch import Tensor
 
 from worldagent.models.searched import NOISE_SIZE, SearchedHead
 
-DRAWS = 16
+DRAWS = 8
+ELITES = 16
 LATENTS = 32
-LEARNING_RATE = 1e-2
+LEARNING_RATE = 3e-3
 
 
 class HypernetworkLearner:
@@ -20,13 +21,16 @@ class HypernetworkLearner:
         self._head = head
         self._latents = latents
         self._generator = generator
-        self._optimiser = torch.optim.Adam(head.hypernetwork.parameters(), LEARNING_RATE)
+        self._optimiser = torch.optim.Adam(
+            head.hypernetwork.parameters(), LEARNING_RATE, fused=True
+        )
 
     def update(self, elites: Tensor) -> Tensor:
         """Gives the mean squared error of the actions."""
         head, generator = self._head, self._generator
         latent = self._latents[torch.randint(len(self._latents), [LATENTS], generator=generator)]
-        draws = head.hypernetwork(torch.randn(DRAWS, NOISE_SIZE, generator=generator))
+        elites = elites[torch.randperm(len(elites), generator=generator)[:ELITES]]
+        draws = head.draw(torch.randn(DRAWS, NOISE_SIZE, generator=generator))
         difference = head.policies(elites, latent)[:, None] - head.policies(draws, latent)
         errors = difference.square().mean((2, 3))  # [elites, draws]
         # The second term leaves no draw without an elite.

@@ -8,6 +8,7 @@ from worldagent.learners.imagination import Imagination
 from worldagent.learners.sac import Sac
 from worldagent.learners.scheduled import Scheduled
 from worldagent.models.ensemble import PredictionEnsemble
+from worldagent.models.layers import mlp
 from worldagent.ops.tensors import masked_mean
 from worldagent.types import Batch, LatentState, Metrics
 
@@ -17,23 +18,32 @@ class CautiousImagination(Imagination):
 
     def __init__(self, sac: Sac, config: Config, action_size: int) -> None:
         super().__init__(sac, config.imagination)
-        self.penalty = config.offline.penalty
-        self.cloning_weight = config.offline.cloning_weight
-        latent_size = self.networks.encoder.latent_size
+        latent_size, device = self.networks.encoder.latent_size, self.networks.device
+        # As tensors, so that a grid over them compiles once.
+        self.penalty = torch.tensor(config.offline.penalty, device=device)
+        self.cloning_weight = torch.tensor(config.offline.cloning_weight, device=device)
         self.ensemble = PredictionEnsemble(
             config.offline.heads,
             latent_size + action_size + config.model.memory_size,
             config.model.hidden_size,
             latent_size,
-        ).to(self.networks.device)
+        ).to(device)
+        self.recorded_action = mlp(latent_size, config.encoder.hidden_size, action_size).to(device)
 
     def replay_loss(self, state: LatentState, batch: Batch, later: Tensor) -> Metrics:
-        """The heads learn from the windows whose later observation is the very next."""
+        """The heads learn from the windows whose later observation is the very next.
+
+        The actor never trains the encoder, so another head keeps in the latent what cloning needs.
+        """
         action = batch.future.action[0]
         with torch.no_grad():
             after = self.networks.transition(state, action).state
         error = (self.ensemble(state, action, after) - later[-1]).square().mean((0, -1))
-        return {"loss/ensemble": masked_mean(error, batch.later_offset[-1] == 1)}
+        return {
+            "loss/ensemble": masked_mean(error, batch.later_offset[-1] == 1),
+            "loss/recorded_action": 3
+            * (self.recorded_action(state.latent) - action).square().mean(),
+        }
 
     def forward(
         self, state: LatentState, taken: Tensor, scheduled: Scheduled

@@ -35,9 +35,14 @@ class Parts(NamedTuple):
 
 class Loop(ABC):
     def __init__(self, parts: Parts) -> None:
-        self.config, self.agent, self.sampler, self.evaluator = parts[:4]
-        self.folder, self.progress, self.stop = parts[4:]
-        self.replay = self.sampler.replay
+        self.config = parts.config
+        self.agent = parts.agent
+        self.sampler = parts.sampler
+        self.evaluator = parts.evaluator
+        self.folder = parts.folder
+        self.progress = parts.progress
+        self.stop = parts.stop
+        self.replay = parts.sampler.replay
         self._store = ReplayStore(self.folder.replay, self.replay)
         self._evaluated_at = 0
         self._saved_at: int | None = None

@@ -10,6 +10,7 @@ from worldagent.types import Gaussian
 
 # Recorded actions often lie on a bound, where the inverse of tanh is infinite.
 MAX_ACTION = 0.99
+WIDE_START = 0.5
 
 
 class PolicyHead(nn.Module):
@@ -34,12 +35,17 @@ class MixtureHead(PolicyHead):
         self.components = components
         self.draws_at_random = components > 1
         self.layers = mlp(latent_size, hidden_size, hidden_size, components * (1 + 2 * action_size))
+        output = self.layers[-1]
+        output.weight.data *= 0.1
+        output.bias.data.view(components, -1)[:, 1 : 1 + action_size].uniform_(-1, 1)
 
     def forward(self, latent: Tensor) -> tuple[Tensor, Gaussian]:
         """Log-weights [B, K], and Gaussians [B, K, A] over actions before the tanh."""
         outputs = self.layers(latent).float().unflatten(-1, (self.components, -1))
         mean, spread = outputs[..., 1:].chunk(2, dim=-1)
-        return outputs[..., 0].log_softmax(-1), Gaussian(mean, bounded_log_std(spread))
+        # Components that start narrow leave all the data to whichever lies nearest.
+        log_std = bounded_log_std(spread + WIDE_START)
+        return outputs[..., 0].log_softmax(-1), Gaussian(mean, log_std)
 
     def loss(self, latent: Tensor, actions: Tensor) -> Tensor:
         log_weights, gaussians = self(latent)

@@ -80,10 +80,14 @@ class SearchedHead(PolicyHead):
         self.register_buffer("best", torch.zeros(self.policies.weight_count))
         self.register_buffer("ensemble_noise", torch.randn(ENSEMBLE_SIZE, NOISE_SIZE))
 
+    def draw(self, noise: Tensor) -> Tensor:
+        """Weights [N, W]. As offsets from the mean, they never lag behind the search."""
+        return self.mean + self.hypernetwork(noise)
+
     def members(self) -> Tensor:
         """The weights [P, W] of the policies whose actions are averaged."""
         if self.choice == "ensemble":
-            return self.hypernetwork(self.ensemble_noise)
+            return self.draw(self.ensemble_noise)
         return (self.mean if self.choice == "mean" else self.best)[None]
 
     def act(self, latent: Tensor, generator: torch.Generator | None = None) -> Tensor:

@@ -10,14 +10,15 @@ from torch import Tensor
 from worldagent.config.schema import SearchConfig
 from worldagent.models.networks import ModelNetworks
 from worldagent.models.searched import SmallPolicies
+from worldagent.policies.planner import CRITIC_SHARE
 from worldagent.types import LatentState
 
-EXAM_STARTS = 128
+EXAM_STARTS = 512
 
 
 @dataclass(frozen=True)
 class ModelScorer:
-    """Discounted predicted reward, then the critics' value of the candidate's own next action."""
+    """Scores as the planner does, but the candidate itself chooses the action at the horizon."""
 
     networks: ModelNetworks
     policies: SmallPolicies
@@ -52,12 +53,16 @@ class ModelScorer:
         rows = rows.repeat(count)
         state = LatentState(self.starts.latent[rows], tuple(m[rows] for m in self.starts.memory))
         total, weight = torch.zeros(len(rows)), torch.ones(len(rows))
-        for remaining in range(self.config.horizon, -1, -1):
-            action = act(state.latent.unflatten(0, (count, -1))).flatten(0, -2)
-            with torch.autocast("cpu", torch.bfloat16, enabled=self.bf16):
-                if remaining:
-                    state, reward, continues = self.networks.transition.step(state, action)
-                    total, weight = total + weight * reward, weight * self.discount * continues
-                else:
-                    total = total + weight * self.networks.critics(state.latent, action).mean(0)
-        return total.unflatten(0, (count, -1)).mean(1)
+
+        def choose(state: LatentState) -> Tensor:
+            return act(state.latent.unflatten(0, (count, -1))).flatten(0, -2)
+
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.bf16):
+            action = choose(state)
+            first_value = self.networks.critics(state.latent, action).mean(0)
+            for _ in range(self.config.horizon):
+                state, reward, continues = self.networks.transition.step(state, action)
+                total, weight = total + weight * reward, weight * self.discount * continues
+                action = choose(state)
+            total = total + weight * self.networks.critics(state.latent, action).mean(0)
+        return total.lerp(first_value, CRITIC_SHARE).unflatten(0, (count, -1)).mean(1)

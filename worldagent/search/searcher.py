@@ -18,7 +18,8 @@ from worldagent.seeds import derive_seed
 from worldagent.trained import TrainedAgent
 from worldagent.types import Env, LatentState
 
-# Real generations are few and slow, so each has to teach the hypernetwork more.
+# Real generations are few and slow, so more is made of each.
+EXAMINE_EVERY = {"model": 10, "environment": 1}
 HYPERNETWORK_UPDATES = {"model": 1, "environment": 100}
 
 
@@ -34,7 +35,12 @@ class Searcher:
         encoder = source.networks.encoder
         self.head = SearchedHead(encoder.latent_size, source.spec.action_size, config.search)
         self.networks = HeadNetworks(encoder, self.head)
-        self.evolution = Evolution(self.head.policies.weight_count, config.search, self._generator)
+        self.evolution = Evolution(
+            self.head.policies.weight_count,
+            config.search,
+            self._generator,
+            EXAMINE_EVERY[config.search.scorer],
+        )
 
     @classmethod
     def in_model(cls, config: Config, source: TrainedAgent, starts: LatentState) -> Self:
@@ -65,13 +71,12 @@ class Searcher:
     def advance(self) -> dict[str, float]:
         evolution = self.evolution
         elites = evolution.advance(self.scorer)
+        self.head.mean.copy_(evolution.mean)
+        self.head.best.copy_(evolution.best.weights)
         for _ in range(HYPERNETWORK_UPDATES[self._config.scorer]):
             loss = self._learner.update(elites)
-        best_score, best = evolution.best
-        self.head.mean.copy_(evolution.mean)
-        self.head.best.copy_(best)
         return {
             "loss/hypernetwork": loss.item(),
-            "search/best_score": best_score,
+            "search/best_score": evolution.best.score,
             "search/std": evolution.std.mean().item(),
         }

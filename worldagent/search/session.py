@@ -22,7 +22,7 @@ from worldagent.trained import TrainedAgent
 
 DEFAULT_MINUTES = 3
 DEFAULTS = {
-    "model": {"search.population": 256, "eval.every": 1000, "log.every": 50},
+    "model": {"search.population": 256, "eval.every": 2000, "log.every": 50},
     "environment": {"search.population": 24, "eval.every": 5, "log.every": 1},
 }
 

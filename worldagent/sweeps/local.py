@@ -8,9 +8,11 @@ from worldagent.errors import notify
 from worldagent.machine.limits import MAX_DEFAULT_THREADS, available_cores, memory_limit
 from worldagent.machine.stopping import StopRequest
 from worldagent.sweeps.job import Job, Outcome
+from worldagent.training.preflight import replay_bytes
+from worldagent.types import EnvSpec
 
 PROCESS_BYTES = 10**9
-STATE_ROW_BYTES = 1000
+LIKELY_STATE_SIZE = 250
 
 
 def share_cores(jobs: list[Job], cores: int) -> tuple[int, int]:
@@ -24,9 +26,10 @@ def runs_that_fit(jobs: list[Job], memory: int) -> int:
     """By an estimate that takes frames to be in colour and states to be small."""
 
     def needed(config: Config) -> int:
-        side = config.pixels.size + 2 * config.pixels.shift
-        row = 3 * side**2 if config.observation == "pixels" else STATE_ROW_BYTES
-        return PROCESS_BYTES + config.replay.capacity * row
+        pixels = config.pixels
+        frames = (pixels.stack, pixels.size, pixels.size, 3)
+        shape = frames if config.observation == "pixels" else (LIKELY_STATE_SIZE,)
+        return PROCESS_BYTES + replay_bytes(config, EnvSpec(shape, action_size=1, reward_bound=0))
 
     return max(1, memory // max(needed(job.config) for job in jobs))
 
