@@ -14,7 +14,7 @@ from worldagent.config.schema import Config
 from worldagent.data.replay import Replay
 from worldagent.data.sampler import BatchShape, Sampler
 from worldagent.learners.imagination import Imagination
-from worldagent.learners.latent_losses import ClubLoss, PastActionLoss
+from worldagent.learners.latent_losses import ClubLoss, NextActionLoss, PastActionLoss
 from worldagent.learners.offline import CautiousImagination
 from worldagent.learners.sac import ActorObjective, Sac
 from worldagent.machine.hardware import Hardware
@@ -114,9 +114,11 @@ def _latent_losses(config: Config, spec: EnvSpec, latent_size: int) -> nn.Module
     if spec.has_pixels:
         losses["club"] = ClubLoss()
         count, weight = config.pixels.stack - 1, config.encoder.past_action_weight
+        sizes = (latent_size, config.encoder.hidden_size, spec.action_size)
         if count and weight:
-            sizes = (latent_size, config.encoder.hidden_size, spec.action_size)
             losses["past_action"] = PastActionLoss(*sizes, count, weight)
+        if config.data and not config.imitates and config.offline.next_action_weight:
+            losses["next_action"] = NextActionLoss(*sizes, config.offline.next_action_weight)
     return losses
 
 

@@ -30,7 +30,11 @@ def _why_idle(config: Config, name: str) -> str | None:
             "on Gymnasium envs",
         ),
         (bool(config.domain), ("pixels.source",), "on dm_control tasks"),
-        (on_states, ("pixels.", "augment.", "encoder."), "when learning from states"),
+        (
+            on_states,
+            ("pixels.", "augment.", "encoder.", "offline.next_action_weight"),
+            "when learning from states",
+        ),
         (
             not config.imagination.enabled,
             ("imagination.horizon", "imagination.trace_decay"),

@@ -179,6 +179,8 @@ class OfflineConfig(Section):
     """Imagined reward lost per unit of the heads' disagreement. The largest reward is 4."""
     cloning_weight: Weight = 0.05
     """Weight of the squared error between the actor's actions and the recorded ones."""
+    next_action_weight: Weight = 3.0
+    """Weight of predicting the recorded action from the latent, which trains the encoder."""
 
 
 class ImitationConfig(Section):

@@ -37,3 +37,18 @@ class PastActionLoss(nn.Module):
         error = (predicted - batch.past.action[-self.count :]).square().mean(-1)
         loss = masked_mean(error, batch.past.valid[-self.count :])
         return self.weight * loss, {"loss/past_action": loss}
+
+
+class NextActionLoss(nn.Module):
+    """Predicts the recorded action, since the actor's cloning loss never reaches the encoder."""
+
+    def __init__(self, latent_size: int, hidden_size: int, action_size: int, weight: float) -> None:
+        super().__init__()
+        self.weight = weight
+        self.head = mlp(latent_size, hidden_size, action_size)
+
+    def forward(
+        self, encoded: Gaussian, latent: Tensor, batch: Batch, scheduled: Scheduled
+    ) -> tuple[Tensor, Metrics]:
+        loss = (self.head(latent).float() - batch.future.action[0]).square().mean()
+        return self.weight * loss, {"loss/next_action": loss}

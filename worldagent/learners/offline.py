@@ -8,7 +8,6 @@ from worldagent.learners.imagination import Imagination
 from worldagent.learners.sac import Sac
 from worldagent.learners.scheduled import Scheduled
 from worldagent.models.ensemble import PredictionEnsemble
-from worldagent.models.layers import mlp
 from worldagent.ops.tensors import masked_mean
 from worldagent.types import Batch, LatentState, Metrics
 
@@ -28,22 +27,14 @@ class CautiousImagination(Imagination):
             config.model.hidden_size,
             latent_size,
         ).to(device)
-        self.recorded_action = mlp(latent_size, config.encoder.hidden_size, action_size).to(device)
 
     def replay_loss(self, state: LatentState, batch: Batch, later: Tensor) -> Metrics:
-        """The heads learn from the windows whose later observation is the very next.
-
-        The actor never trains the encoder, so another head keeps in the latent what cloning needs.
-        """
+        """The heads learn from the windows whose later observation is the very next."""
         action = batch.future.action[0]
         with torch.no_grad():
             after = self.networks.transition(state, action).state
         error = (self.ensemble(state, action, after) - later[-1]).square().mean((0, -1))
-        return {
-            "loss/ensemble": masked_mean(error, batch.later_offset[-1] == 1),
-            "loss/recorded_action": 3
-            * (self.recorded_action(state.latent) - action).square().mean(),
-        }
+        return {"loss/ensemble": masked_mean(error, batch.later_offset[-1] == 1)}
 
     def forward(
         self, state: LatentState, taken: Tensor, scheduled: Scheduled

@@ -37,6 +37,15 @@ class RunFolder:
         self.weights = path / "weights"
 
     @classmethod
+    @contextmanager
+    def claimed(cls, logdir: Path | None, task: str, seed: int) -> Iterator["RunFolder"]:
+        """An unused folder, locked: `logdir`, or else a new one under logs/."""
+        folder = cls(logdir) if logdir else cls.under_logs(task, seed)
+        with folder.locked():
+            folder.require_unused()
+            yield folder
+
+    @classmethod
     def under_logs(cls, task: str, seed: int) -> "RunFolder":
         name = f"{file_name(task)}-seed{seed}-{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in itertools.count(1):

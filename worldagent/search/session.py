@@ -60,10 +60,8 @@ def search(source: TrainedAgent, config: Config, started: float) -> Path:
             resources.callback(trial_env.close)
             searcher = Searcher.in_environment(config, source, trial_env)
 
-        named = config.logdir and RunFolder(config.logdir)
-        folder = named or RunFolder.under_logs(f"{task_name(config)}-search", config.seed)
-        resources.enter_context(folder.locked())
-        folder.require_unused()
+        claim = RunFolder.claimed(config.logdir, f"{task_name(config)}-search", config.seed)
+        folder = resources.enter_context(claim)
         with reporting_status(folder, f"{folder.path} holds the policy so far."):
             folder.write_config(config)
             describe(folder, hardware, choose_renderer())

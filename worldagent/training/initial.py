@@ -18,7 +18,9 @@ def initial_weights(run: str, config: Config, spec: EnvSpec) -> StateDict:
     source = checkpoint.load(Path(run))
     if source.spec != spec:
         raise UserError(f"{run} was trained on {source.spec}, but this run has {spec}")
-    same_head = source.config.imitation.head == config.imitation.head and config.imitates
+    same_head = (
+        source.config.imitation.head == config.imitation.head and not source.config.search.source
+    )
     ours = build.build_networks(config, spec, torch.device("cpu")).as_module().state_dict()
     parts = {_part(name) for name in ours} & {_part(name) for name in source.networks}
     parts -= set() if same_head else {"head"}

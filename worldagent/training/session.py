@@ -34,10 +34,8 @@ def start(config: Config, env_fn: EnvFunction | None, started: float) -> Path:
         RunFolder(config.logdir).require_unused()
     with ExitStack() as resources:
         session = Session(settle(config), env_fn, None, started, resources)
-        named = config.logdir and RunFolder(config.logdir)
-        folder = named or RunFolder.under_logs(task_name(config), config.seed)
-        resources.enter_context(folder.locked())
-        folder.require_unused()
+        claim = RunFolder.claimed(config.logdir, task_name(session.config), config.seed)
+        folder = resources.enter_context(claim)
         session.run(folder)
     return folder.path
 
