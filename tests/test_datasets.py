@@ -78,6 +78,17 @@ def test_clutter_is_ignored_and_a_layout_is_known_by_its_content(folder):
     assert Dataset(str((folder / "shard.hdf5").rename("shard.data"))).layout.name == "V-D4RL"
 
 
+def test_a_terminal_ends_its_episode_and_another_alignment_gets_a_notice(folder, capsys):
+    parts = [counted(4, terminal=True), counted(3, 100)]
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    np.savez(folder / "joined.npz", **joined)
+    assert loaded(folder).read(0, 7)["position"].tolist() == [0, 1, 2, 3, 0, 1, 2]
+    assert not capsys.readouterr().err
+    np.savez(folder / "early.npz", **joined | {"action": np.roll(joined["action"], -1, 0)})
+    loaded(folder)
+    assert "early.npz has an action in an episode's first row" in capsys.readouterr().err
+
+
 class Trap:
     def __reduce__(self):
         return Path.touch, (Path("unpickled"),)
@@ -182,6 +193,16 @@ def test_collected_episodes_are_what_the_environment_gives_for_their_actions(che
     assert "recorded on cheetah-run, not walker-walk" in cli("train", "--data", "data", *task)[2]
     assert "action_repeat 4, not 2" in cli("train", "--data", "data", "--action-repeat", 2)[2]
     assert "frames of 64 px" in cli("train", "--data", "data", "--pixels.size", 84)[2]
+
+
+def test_collect_keeps_a_folders_frames_alike_and_stays_out_of_the_run(cli):
+    small, large = (
+        worldagent.train(tiny(env="toys:Dot-v0", steps=1, pixels__size=size)) for size in (16, 20)
+    )
+    assert cli("collect", small, "--episodes", 1, "--out", "out")[0] == 0
+    assert "not (20, 20, 3)" in cli("collect", large, "--episodes", 1, "--out", "out")[2]
+    assert "inside the run" in cli("collect", small, "--episodes", 1, "--out", small)[2]
+    assert loaded("out").count == 21
 
 
 def test_collect_adds_new_episodes_to_its_own_folder_only(cli, folder):

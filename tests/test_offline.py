@@ -18,6 +18,8 @@ from worldagent.datasets.recording import write_recording
 from worldagent.learners.scheduled import Scheduled
 from worldagent.models.unet import UNet
 from worldagent.ops.tensors import hold_last
+from worldagent.reports.runs import read_runs
+from worldagent.reports.variants import group_variants
 from worldagent.training.settle import settle
 
 HEADS = ["gaussian", "mixture", "diffusion"]
@@ -243,3 +245,18 @@ def test_imitation_starts_from_a_trained_encoder(expert, cli):
     assert f"Starting from {source}: encoder." in error
     ours, theirs = (torch.load(Path(each, "checkpoint.pt"))["networks"] for each in ("run", source))
     assert torch.equal(ours["encoder.head.0.weight"], theirs["encoder.head.0.weight"])
+
+
+def test_fine_tuning_online_keeps_the_protocol_of_the_data():
+    Path("data").mkdir()
+    recordings.dreamer(Path("data"), [counted(side=64)])
+    source = worldagent.train(tiny(data=Path("data"), steps=1, pixels__rendering="stock"))
+    config = settle(worldagent.Config(init=source, domain="cheetah", task="run"))
+    assert (config.action_repeat, config.pixels.rendering, config.data) == (2, "stock", None)
+
+
+def test_runs_on_different_data_are_different_variants(expert, aimless):
+    for data, seed in [(expert, 1), (expert, 2), (aimless, 0)]:
+        worldagent.train(imitating(data, "gaussian", steps=1, seed=seed))
+    variants = group_variants(read_runs([Path("logs")], []))
+    assert sorted(len(variant.runs) for variant in variants) == [1, 2]

@@ -43,7 +43,7 @@ def test_the_search_finds_a_known_optimum():
         def examine(self, members):
             return self.score(members).item()
 
-    config = SearchConfig(population=100, min_std=0.02, best_share=0.1)
+    config = SearchConfig(population=101, min_std=0.02, best_share=0.1)
     evolution, best_scores = Evolution(12, config, torch.Generator().manual_seed(0)), []
     for _ in range(120):
         evolution.advance(Bowl())
@@ -147,4 +147,4 @@ def test_a_run_without_a_model_or_replay_is_refused(source, cli):
     ]:
         code, _, error = cli("search", *arguments, "--logdir", "run")
         assert code == 2 and cause in error and not Path("run").exists()
-    assert "never changes" in cli("search", source, "--logdir", source / "inner")[2]
+    assert "inside the run" in cli("search", source / "checkpoint.pt", "--logdir", source / "in")[2]

@@ -10,6 +10,7 @@ from worldagent.atomic import write_atomically
 from worldagent.config.resolve import action_repeat
 from worldagent.config.schema import ExploreConfig
 from worldagent.datasets.arrays import SUFFIXES
+from worldagent.datasets.dataset import Dataset
 from worldagent.datasets.recording import (
     Recording,
     first_difference,
@@ -38,6 +39,7 @@ def collect(
     acting = ExploreConfig(random_agent_steps=FOREVER if at_random else 0, noise=noise)
     policy = ExploringPolicy(agent.policy(), acting, agent.spec.action_size, action_repeat(config))
     recording = recording_of(config)
+    agent.require_outside(out)
     _check_folder(out, recording)
     with (
         closing(agent.make_env(QUICK_VIDEO, held_out=False)) as env,
@@ -50,6 +52,8 @@ def collect(
         for index in range(start, start + episodes):
             seed = derive_seed(config.seed, "collected episode", index)
             arrays = _record(env, policy, seed, as_rendered=bool(config.domain))
+            if index == start > 0:
+                _check_shape(out, arrays["image" if agent.spec.has_pixels else "observation"])
             # Dreamer's loaders read the number of rows from the end of the name.
             name = f"{index:06d}-{seed}-{len(arrays['reward'])}.npz"
             with write_atomically(out / name) as file:
@@ -65,6 +69,14 @@ def _check_folder(out: Path, recording: Recording) -> None:
         raise UserError(f"{out} holds files that collect did not write: choose another --out")
     if earlier and (difference := first_difference(earlier, recording)):
         raise UserError(f"{out} holds episodes whose {difference}: choose another --out")
+
+
+def _check_shape(out: Path, observations: np.ndarray) -> None:
+    if (earlier := Dataset(str(out)).observation_shape) != observations.shape[1:]:
+        raise UserError(
+            f"{out} holds observations of shape {earlier}, not {observations.shape[1:]}: "
+            "choose another --out"
+        )
 
 
 def _record(env: Env, policy: Policy, seed: int, *, as_rendered: bool) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from worldagent.machine.hardware import choose_hardware
 from worldagent.models.networks import ModelNetworks
 from worldagent.models.saliency import saliency_picture
 from worldagent.runs import checkpoint
+from worldagent.runs.folder import RunFolder
 from worldagent.types import Env, Picture, Policy
 
 
@@ -25,7 +26,7 @@ class TrainedAgent:
     def __init__(self, run: str | Path, changes: Mapping[str, Any] | None = None) -> None:
         saved = checkpoint.load(Path(run))
         self.run = run
-        self.path = Path(run).expanduser()
+        self.folder = RunFolder.holding(Path(run))
         self.spec = saved.spec
         self.replay_rows: int = saved.training["replay_rows"] if saved.training else 0
         self.config: Config = replace(saved.config, {"device": "cpu", **(changes or {})})
@@ -48,6 +49,13 @@ class TrainedAgent:
         picture = saliency_picture(self.networks.encoder, torch.tensor(obs), len(frame))
         return np.hstack([np.broadcast_to(frame, (*frame.shape[:2], 3)), picture])
 
+    def require_outside(self, output: Path) -> None:
+        inside = output.expanduser().resolve().is_relative_to(self.folder.path.resolve())
+        if inside and self.folder.config.exists():
+            raise UserError(
+                f"{output} lies inside the run {self.folder.path}; choose another place"
+            )
+
     def require_model(self) -> ModelNetworks:
         if reason := self.config.why_no_model:
             raise UserError(f"{self.run} has no world model: {reason}")
@@ -61,7 +69,7 @@ class TrainedAgent:
         if config.data and not (config.domain or config.env or env_fn):
             raise UserError(
                 f"{self.run} learned from data and names no environment; "
-                "eval takes one as --domain and --task, or --env"
+                "give --domain and --task, or --env, to train or to eval"
             )
         if not (config.domain or config.env or env_fn):
             raise UserError(

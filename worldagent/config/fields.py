@@ -1,6 +1,7 @@
 """Field types that read text as people type it, and the base of every section."""
 
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -38,6 +39,9 @@ def schedule_within(low: float, high: float) -> BeforeValidator:
     return BeforeValidator(check)
 
 
+PathText = Annotated[
+    str, BeforeValidator(lambda value: str(value) if isinstance(value, PurePath) else value)
+]
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 Whole = BeforeValidator(_whole_number)
 Count = Annotated[int, Field(ge=1, le=2**62), Whole]

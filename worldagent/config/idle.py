@@ -50,6 +50,11 @@ def _why_idle(config: Config, name: str) -> str | None:
         (config.model.coarse_stride == 1, ("model.coarse_size",), "without model.coarse_stride"),
         (bool(config.pixels.render_size), ("pixels.supersample",), "with pixels.render_size"),
         (bool(config.data), _ONLINE_ONLY, "when learning offline"),
+        (
+            bool(config.data) and not (config.domain or config.env),
+            ("eval.every", "eval.video"),
+            "without an environment",
+        ),
         (not config.data, ("offline.",), "without --data"),
         (
             not config.imagination.enabled,

@@ -16,7 +16,7 @@ def task_name(config: Config) -> str:
 
 def step_unit(config: Config) -> str:
     """What budgets, intervals and schedules count."""
-    return "updates" if config.data or config.search.source else "steps"
+    return "generations" if config.search.source else "updates" if config.data else "steps"
 
 
 def action_repeat(config: Config) -> int:

@@ -12,6 +12,7 @@ from worldagent.config.fields import (
     FractionSchedule,
     Horizon,
     OneOrMany,
+    PathText,
     Section,
     Weight,
     Whole,
@@ -54,7 +55,7 @@ class DistractionConfig(Section):
     """Which of the three `distract` switches on."""
     dynamic: bool = True
     """They move at each step. Otherwise they are drawn once an episode."""
-    backgrounds: str | None = None
+    backgrounds: PathText | None = None
     """A folder of videos or of image sequences. Unset: built-in, procedural clips."""
 
 
@@ -74,7 +75,7 @@ class AugmentConfig(Section):
 class ReplayConfig(Section):
     capacity: Annotated[int, Field(ge=MIN_CAPACITY, le=2**40), Whole] = 250_000
     """Agent steps kept."""
-    prefill: str | None = None
+    prefill: PathText | None = None
     """Recorded episodes with which an online run's replay starts."""
 
 
@@ -284,9 +285,9 @@ class Config(Section):
     """dm_control task, such as run."""
     env: str | None = None
     """Gymnasium ID, or module:ID."""
-    data: str | None = None
+    data: PathText | None = None
     """Recorded episodes to learn from offline. Steps and schedules then count updates."""
-    init: str | None = None
+    init: PathText | None = None
     """A trained run whose weights this one starts from."""
     observation: Literal["pixels", "state"] = "pixels"
     """What the agent sees."""

@@ -11,7 +11,7 @@ from worldagent.datasets.arrays import SUFFIXES, open_arrays
 from worldagent.datasets.layouts import REPLAY, Contents, describe, read_blocks
 from worldagent.datasets.recording import Recording, first_difference, read_recording, recording_of
 from worldagent.envs.images import resize
-from worldagent.errors import UserError
+from worldagent.errors import UserError, notify
 from worldagent.runs.folder import RunFolder
 
 
@@ -42,12 +42,23 @@ class Dataset:
     def fill(self, replay: Replay) -> None:
         """Frames are resized block by block, so memory follows replay's size."""
         previous: Path | None = None
+        suspect: Path | None = None
         for path, contents in self._files.items():
             continued = contents.layout == REPLAY and _is_next_chunk(path, previous)
             with open_arrays(path) as arrays:
                 for rows in read_blocks(arrays, contents, continued=continued):
+                    if (
+                        np.nan_to_num(rows.pop("dropped_action")).any()
+                        and contents.layout != REPLAY
+                    ):
+                        suspect = suspect or path
                     _append(replay, rows)
             previous = path
+        if suspect:
+            notify(
+                f"{suspect} has an action in an episode's first row. Row t must hold the action "
+                "that led to observation t; if it holds the one taken there, shift it by a row."
+            )
         if not replay.columns["position"][: replay.count].any():
             raise UserError(f"{self.path} holds no transitions: each episode has only one row")
 

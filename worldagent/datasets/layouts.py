@@ -88,7 +88,7 @@ def _observation_shape(arrays: Arrays, layout: Layout) -> tuple[int, ...]:
 
 
 def read_blocks(arrays: Arrays, contents: Contents, *, continued: bool) -> Iterator[Rows]:
-    """Checked rows, with `first` in place of `position`.
+    """Checked rows, with `first` for `position`, and what was dropped from first rows.
 
     `continued` says that the file's first row may belong to the episode before it.
     """
@@ -102,18 +102,25 @@ def read_blocks(arrays: Arrays, contents: Contents, *, continued: bool) -> Itera
         flags = {name: arrays[name][block].reshape(-1) for name in _FLAGS if name in arrays}
         first, terminal = _boundaries(flags, len(observation))
         first[:1] |= block.start == 0 and not continued
+        action = arrays["action"][block]
         rows = {
             "observation": observation,
-            "action": np.where(first[:, None], 0, arrays["action"][block]).astype(np.float32),
+            "action": np.where(first[:, None], 0, action).astype(np.float32),
             "reward": np.where(first, 0, arrays["reward"][block].reshape(-1)).astype(np.float32),
         }
         _check_values(rows | flags, block.start)
         rows["action"] = rows["action"].clip(-1, 1)
-        yield rows | {"first": first, "terminal": terminal & ~first}
+        yield rows | {
+            "first": first,
+            "terminal": terminal & ~first,
+            "dropped_action": action[first],
+        }
 
 
 def _boundaries(flags: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Which rows start an episode, and which are terminal states."""
+    unmarked = flags.get("discount", np.ones(count)) == 0
+    terminal = flags.get("is_terminal", flags.get("terminal", unmarked)) != 0
     first = np.zeros(count, bool)
     if "is_first" in flags:
         first |= flags["is_first"] != 0
@@ -121,8 +128,9 @@ def _boundaries(flags: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
         first |= flags["step_type"] == 0
     elif "position" in flags:
         first |= flags["position"] == 0
-    unmarked = flags.get("discount", np.ones(count)) == 0
-    return first, flags.get("is_terminal", flags.get("terminal", unmarked)) != 0
+    else:
+        first[2:] = terminal[1:-1]
+    return first, terminal
 
 
 def _check_values(columns: Rows, offset: int) -> None:

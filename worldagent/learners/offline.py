@@ -8,6 +8,7 @@ from worldagent.learners.imagination import Imagination
 from worldagent.learners.sac import Sac
 from worldagent.learners.scheduled import Scheduled
 from worldagent.models.ensemble import PredictionEnsemble
+from worldagent.ops.distributions import unsquash
 from worldagent.ops.tensors import masked_mean
 from worldagent.types import Batch, LatentState, Metrics
 
@@ -40,7 +41,8 @@ class CautiousImagination(Imagination):
         self, state: LatentState, taken: Tensor, scheduled: Scheduled
     ) -> tuple[Tensor, Metrics]:
         loss, metrics = super().forward(state, taken, scheduled)
-        cloning = (self.networks.actor(state.latent).mode() - taken).square().mean()
+        # Before the tanh: the mean of squashed actions is weaker than the policy that took them.
+        cloning = (self.networks.actor(state.latent).base.mean - unsquash(taken)).square().mean()
         return loss + self.cloning_weight * cloning, metrics | {"loss/cloning": cloning}
 
     def imagine(self, state: LatentState, action: Tensor) -> tuple[LatentState, Tensor, Tensor]:

@@ -4,12 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from worldagent.models.actor import bounded_log_std
-from worldagent.models.layers import mlp
-from worldagent.ops.distributions import log_density
+from worldagent.models.layers import hidden_layers
+from worldagent.ops.distributions import log_density, unsquash
 from worldagent.types import Gaussian
 
-# Recorded actions often lie on a bound, where the inverse of tanh is infinite.
-MAX_ACTION = 0.99
 WIDE_START = 0.5
 
 
@@ -34,22 +32,22 @@ class MixtureHead(PolicyHead):
         super().__init__()
         self.components = components
         self.draws_at_random = components > 1
-        self.layers = mlp(latent_size, hidden_size, hidden_size, components * (1 + 2 * action_size))
-        output = self.layers[-1]
+        # Components start wide and apart. Otherwise the nearest takes all the data for good.
+        output = nn.Linear(hidden_size, components * (1 + 2 * action_size))
         output.weight.data *= 0.1
         output.bias.data.view(components, -1)[:, 1 : 1 + action_size].uniform_(-1, 1)
+        self.layers = hidden_layers(latent_size, hidden_size, hidden_size).append(output)
 
     def forward(self, latent: Tensor) -> tuple[Tensor, Gaussian]:
         """Log-weights [B, K], and Gaussians [B, K, A] over actions before the tanh."""
         outputs = self.layers(latent).float().unflatten(-1, (self.components, -1))
         mean, spread = outputs[..., 1:].chunk(2, dim=-1)
-        # Components that start narrow leave all the data to whichever lies nearest.
         log_std = bounded_log_std(spread + WIDE_START)
         return outputs[..., 0].log_softmax(-1), Gaussian(mean, log_std)
 
     def loss(self, latent: Tensor, actions: Tensor) -> Tensor:
         log_weights, gaussians = self(latent)
-        unsquashed = actions[0, :, None].clamp(-MAX_ACTION, MAX_ACTION).atanh()
+        unsquashed = unsquash(actions[0, :, None])
         log_likelihood = (log_weights + log_density(gaussians, unsquashed).sum(-1)).logsumexp(-1)
         return -log_likelihood.mean() / actions.shape[-1]
 

@@ -51,7 +51,7 @@ class UNet(nn.Module):
 
 
 def _convolution(inputs: int, outputs: int) -> nn.Module:
-    groups = math.gcd(outputs, 4)
+    groups = math.gcd(outputs, outputs // 2, 4)  # of at least two channels each
     return nn.Sequential(
         nn.Conv1d(inputs, outputs, 3, padding=1), nn.GroupNorm(groups, outputs), nn.Mish()
     )

@@ -24,6 +24,11 @@ def log_density(gaussian: Gaussian, value: Tensor) -> Tensor:
     return -standardised.square() / 2 - gaussian.log_std - math.log(2 * math.pi) / 2
 
 
+def unsquash(action: Tensor) -> Tensor:
+    """The inverse of tanh, kept finite for the many recorded actions that lie on a bound."""
+    return action.clamp(-0.99, 0.99).atanh()
+
+
 class SquashedNormal(NamedTuple):
     """tanh of a diagonal Gaussian over [..., A]."""
 

@@ -37,7 +37,7 @@ class Run:
 
     @property
     def counts_updates(self) -> bool:
-        return step_unit(self.config) == "updates"
+        return step_unit(self.config) != "steps"
 
     @property
     def steps(self) -> np.ndarray:
@@ -77,7 +77,7 @@ def read_runs(roots: Sequence[Path], notes: list[str]) -> list[Run]:
 
 def _read_run(name: str, folder: RunFolder, notes: list[str]) -> Run:
     config = folder.read_config()
-    counter = 1 if step_unit(config) == "updates" else 0
+    counter = 0 if step_unit(config) == "steps" else 1
     rows = {row[counter]: row for row in _evaluations(name, folder, notes)}
     env_steps, updates, seconds, returns = np.array(sorted(rows.values())).reshape(-1, 4).T
     status = str(folder.read_record().get("status", "unknown"))

@@ -77,10 +77,10 @@ def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
         for run in runs
         for name in _unusual(run.config)
     }
-    # So does a source, unless runs of one task and seed are told apart by it.
-    sources: dict[tuple[str, int, str], set[str | None]] = defaultdict(set)
+    # So does a source, unless runs of one task are told apart by it.
+    sources: dict[tuple[str, str], set[str | None]] = defaultdict(set)
     for run, name in itertools.product(runs, _SOURCES):
-        sources[run.task, run.config.seed, name] |= {values[run][name]} - {None}
+        sources[run.task, name] |= {values[run][name]} - {None}
     for run in runs:
         label = _sweep_label(run)
         shown = {
@@ -89,7 +89,7 @@ def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
             if name not in _NOT_PART_OF_A_VARIANT
         }
         for name in _SOURCES:
-            if values[run][name] and len(sources[run.task, run.config.seed, name]) == 1:
+            if values[run][name] and len(sources[run.task, name]) == 1:
                 shown[name] = _BY_TASK
         if run.config.data:
             shown["replay.capacity"] = _BY_TASK

@@ -37,6 +37,11 @@ class RunFolder:
         self.weights = path / "weights"
 
     @classmethod
+    def holding(cls, run: Path) -> "RunFolder":
+        """From a run folder or the checkpoint in it."""
+        return cls(run.parent if run.name == "checkpoint.pt" else run)
+
+    @classmethod
     @contextmanager
     def claimed(cls, logdir: Path | None, task: str, seed: int) -> Iterator["RunFolder"]:
         """An unused folder, locked: `logdir`, or else a new one under logs/."""

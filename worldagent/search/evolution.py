@@ -34,8 +34,8 @@ class Evolution:
         assert config.population
         self._config = config
         self._generator = generator
-        self._population = config.population
-        self._elite_count = max(1, round(config.elite_share * config.population))
+        self._pairs = config.population // 2
+        self._elite_count = max(1, round(config.elite_share * 2 * self._pairs))
         self._recent: deque[Tensor] = deque(maxlen=config.memory)
         self._examine_every = examine_every
         self._all_time: list[Examined] = []
@@ -46,7 +46,7 @@ class Evolution:
     def advance(self, scorer: Scorer) -> Tensor:
         """Run one generation, and give the recent elites [E, W]."""
         config = self._config
-        drawn = draw_candidates(self.mean, self.std, self._population // 2, self._generator)
+        drawn = draw_candidates(self.mean, self.std, self._pairs, self._generator)
         # In mirrored pairs, whose chance deviations cancel.
         candidates = torch.cat([drawn, 2 * self.mean - drawn])
         elites = select_elites(candidates, scorer.score(candidates), self._elite_count)

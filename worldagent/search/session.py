@@ -8,7 +8,6 @@ from worldagent.config.merge import Settings, labelled, validate
 from worldagent.config.resolve import task_name
 from worldagent.config.schema import Config
 from worldagent.envs.make import QUICK_VIDEO
-from worldagent.errors import UserError
 from worldagent.loops.progress import Progress
 from worldagent.machine.hardware import choose_hardware, keep_freed_memory, torch_threads
 from worldagent.machine.renderer import choose_renderer
@@ -23,7 +22,7 @@ from worldagent.trained import TrainedAgent
 DEFAULT_MINUTES = 3
 DEFAULTS = {
     "model": {"search.population": 256, "eval.every": 2000, "log.every": 50},
-    "environment": {"search.population": 24, "eval.every": 5, "log.every": 1},
+    "environment": {"search.population": 24, "eval.every": 5, "log.every": 1, "threads": 1},
 }
 
 
@@ -44,14 +43,13 @@ def search(source: TrainedAgent, config: Config, started: float) -> Path:
     """The new folder is made only once the source is known to serve."""
     if config.logdir:
         RunFolder(config.logdir).require_unused()
-        if config.logdir.expanduser().resolve().is_relative_to(source.path.resolve()):
-            raise UserError(f"--logdir lies inside {source.run}, which a search never changes")
+        source.require_outside(config.logdir)
     starts = replay_starts(source, config.seed) if config.search.scorer == "model" else None
     hardware = choose_hardware(config)
     keep_freed_memory()
     with ExitStack() as resources:
         resources.enter_context(StopRequest().listening())
-        resources.enter_context(torch_threads(hardware.threads if starts else 1))
+        resources.enter_context(torch_threads(hardware.threads))
         env = resources.enter_context(closing(source.make_env(QUICK_VIDEO)))
         if starts:
             searcher = Searcher.in_model(config, source, starts)

@@ -6,7 +6,6 @@ from worldagent.data.replay import Replay
 from worldagent.data.sampler import BatchShape, Sampler
 from worldagent.data.store import ReplayStore
 from worldagent.errors import UserError
-from worldagent.runs.folder import RunFolder
 from worldagent.seeds import derive_seed
 from worldagent.trained import TrainedAgent
 from worldagent.types import LatentState
@@ -17,7 +16,7 @@ BATCHES, BATCH_SIZE = 32, 256
 @torch.no_grad()
 def replay_starts(agent: TrainedAgent, seed: int) -> LatentState:
     config, networks = agent.config, agent.require_model()
-    folder = RunFolder(agent.path.parent if agent.path.name == "checkpoint.pt" else agent.path)
+    folder = agent.folder
     if not (agent.replay_rows and any(folder.replay.glob("*.npz"))):
         raise UserError(
             f"{agent.run} has no replay to start rollouts from; "

@@ -41,6 +41,13 @@ def check_resumable(stored: Config, wanted: Config) -> None:
         raise UserError(f"a resumed run cannot change these settings: {'; '.join(fixed)}")
 
 
+def _agent_name(config: Config) -> str:
+    if config.imitates:
+        return f"imitation, {config.imitation.head} head"
+    name = "offline SAC" if config.data else "SAC"
+    return name + (" with imagination" if config.imagination.enabled else "")
+
+
 def first_screen(
     config: Config, spec: EnvSpec, hardware: Hardware, renderer: str, folder: RunFolder
 ) -> str:
@@ -58,6 +65,7 @@ def first_screen(
     lines = {
         "task": f"{task_name(config)}, {config.observation} {shape}, "
         f"action repeat {action_repeat(config)}, seed {config.seed}",
+        "agent": _agent_name(config),
         "budget": " or ".join(budgets),
         "device": f"{hardware.device}, threads: {hardware.threads}",
         "precision": hardware.precision,

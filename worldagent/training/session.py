@@ -42,7 +42,7 @@ def start(config: Config, env_fn: EnvFunction | None, started: float) -> Path:
 
 def resume(run: Path, changes: Settings, env_fn: EnvFunction | None, started: float) -> Path:
     """Continue a run. A budget among `changes` replaces both of its stored budgets."""
-    folder = RunFolder(run.parent if run.name == "checkpoint.pt" else run)
+    folder = RunFolder.holding(run)
     stored = folder.read_config()
     if stored.search.source:
         raise UserError(f"{folder.path} holds a search, which cannot be resumed: search again")

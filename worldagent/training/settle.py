@@ -30,7 +30,7 @@ NETWORK_SETTINGS = (
     "sac.bins", "sac.discount", "sac.n_step",
 )  # fmt: skip
 HEAD_SETTINGS = ("imitation.", "diffusion.")
-_PROTOCOL_SETTINGS = ("domain", "task", "action_repeat", "time_limit", "pixels.")
+_PROTOCOL_SETTINGS = ("domain", "task", "action_repeat", "time_limit", "pixels.", "distract")
 
 
 def settle(config: Config, say: Callable[[str], None] = notify) -> Config:
@@ -55,8 +55,8 @@ def _from_init(config: Config) -> Values:
         return {}
     source = checkpoint.load(Path(config.init)).config
     names = NETWORK_SETTINGS + (HEAD_SETTINGS if config.data else ())
-    task = (config.domain, config.task, config.env)
-    same_task = not any(task) or task == (source.domain, source.task, source.env)
+    ours, theirs = ((each.domain, each.task, each.env) for each in (config, source))
+    same_task = ours == theirs or not (any(ours) and any(theirs))
     if same_task and not (config.data or config.replay.prefill):
         names += _PROTOCOL_SETTINGS
     values = values_of(source).items()
