@@ -19,7 +19,7 @@ OFFLINE_DEFAULTS = {
     "eval.every": 5000,
     "log.every": 100,
     "checkpoint.every": 1000,
-    "training.learning_rate": "exponential(1.5e-3, 3e-4, 1.5e4)",
+    "training.learning_rate": "exponential(1.5e-3, 2e-4, 6e3)",
     "imagination.weight": 0.5,
 }
 # What the shapes and meanings of weights depend on.
