@@ -5,7 +5,7 @@ from helpers import CPU, DEBUG, PIXELS, random_batch, tiny
 
 from worldagent import Config, build
 from worldagent.config import files, presets
-from worldagent.config.merge import replace, validate
+from worldagent.config.merge import labelled, replace, validate
 from worldagent.config.resolve import resolve
 from worldagent.config.schedule import value_at
 from worldagent.errors import UserError
@@ -83,9 +83,15 @@ def test_a_bad_file_is_named_with_its_cause(content, message):
     assert message in str(error.value)
 
 
+def preset(path):
+    settings = files.read(path)
+    data = {"data": "episodes"} if "imitation.head" in settings else {}
+    return validate(settings | labelled(data, "test"))
+
+
 @pytest.mark.parametrize("path", sorted(DEBUG.parent.rglob("*.yaml")), ids=lambda path: path.name)
 def test_every_preset_is_valid_and_survives_being_stored(path):
-    config = resolve(validate(files.read(path)))
+    config = resolve(preset(path))
     assert read(files.dump(config)) == config
 
 
@@ -115,10 +121,10 @@ def test_schedules(schedule, expected):
 def test_every_preset_works_by_name_and_builds_an_agent_that_updates(name):
     path = presets.locate(Path(name))
     assert path.resolve() == DEBUG.parent.resolve() / f"{name}.yaml"
-    config = replace(validate(files.read(path)), {"training.batch_size": 2, "sac.hidden_size": 8})
+    config = replace(preset(path), {"training.batch_size": 2, "sac.hidden_size": 8})
     spec = EnvSpec((config.pixels.stack, config.pixels.size, config.pixels.size, 3), 2, 1)
     metrics = build.build_agent(config, spec, CPU).update(random_batch(config, spec), 0)
-    assert metrics["loss/critic"] > 0
+    assert metrics["loss/imitation" if config.imitates else "loss/critic"] > 0
 
 
 def test_a_file_wins_over_a_preset_of_its_name_and_a_folder_does_not(cli):

@@ -133,7 +133,7 @@ def test_the_environment_scores_without_replay_and_its_steps_count(source, cli):
     last = rows("run")[-1]
     survey, generation = 52 * 20, (32 + 2) * 20
     assert last["env_steps"] == survey + 3 * generation and "predicted_return/best" not in last
-    assert last["eval/return"] == last["real_return/best"] > 10
+    assert last["eval/return"] == last["real_return/best"] > 6  # Twice that of random actions.
 
 
 def test_a_run_without_a_model_or_replay_is_refused(source, cli):

@@ -7,7 +7,6 @@ import submitit
 from helpers import TESTS, launch, rows, status, tiny, wait_for
 
 from worldagent import Config
-from worldagent.cli import sweep
 from worldagent.config import files
 from worldagent.sweeps import slurm
 from worldagent.sweeps.job import Job, Outcome
@@ -62,8 +61,7 @@ def test_a_failed_run_does_not_stop_the_others_and_a_changed_sweep_is_refused(cl
 def test_variants_and_grids_multiply(cli, monkeypatch):
     planned = []
     monkeypatch.setattr(
-        sweep,
-        "run_locally",
+        "worldagent.sweeps.local.run_locally",
         lambda jobs: ((planned.append(j) or j, Outcome("finished")) for j in jobs),
     )
     Path("wide.yaml").write_text("sac:\n  hidden_size: 512\nsteps: 7")

@@ -16,8 +16,5 @@ class Actor(nn.Module):
 
     def forward(self, latent: Tensor) -> SquashedNormal:
         mean, spread = self.layers(latent).float().chunk(2, dim=-1)
-        return SquashedNormal(Gaussian(mean, bounded_log_std(spread)))
-
-
-def bounded_log_std(spread: Tensor) -> Tensor:
-    return MIN_LOG_STD + (MAX_LOG_STD - MIN_LOG_STD) * (spread.tanh() + 1) / 2
+        log_std = MIN_LOG_STD + (MAX_LOG_STD - MIN_LOG_STD) * (spread.tanh() + 1) / 2
+        return SquashedNormal(Gaussian(mean, log_std))

@@ -2,13 +2,14 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
-from worldagent.models.actor import bounded_log_std
 from worldagent.models.layers import hidden_layers
 from worldagent.ops.distributions import log_density, unsquash
 from worldagent.types import Gaussian
 
-WIDE_START = 0.5
+# On actions without noise, narrower components get gradients that throw them off their modes.
+MIN_LOG_STD = -2.5
 
 
 class PolicyHead(nn.Module):
@@ -42,7 +43,7 @@ class MixtureHead(PolicyHead):
         """Log-weights [B, K], and Gaussians [B, K, A] over actions before the tanh."""
         outputs = self.layers(latent).float().unflatten(-1, (self.components, -1))
         mean, spread = outputs[..., 1:].chunk(2, dim=-1)
-        log_std = bounded_log_std(spread + WIDE_START)
+        log_std = MIN_LOG_STD + softplus(spread - MIN_LOG_STD)
         return outputs[..., 0].log_softmax(-1), Gaussian(mean, log_std)
 
     def loss(self, latent: Tensor, actions: Tensor) -> Tensor:
