@@ -179,7 +179,7 @@ class OfflineConfig(Section):
     penalty: Weight = 5.0
     """Imagined reward lost per unit of the heads' disagreement. The largest reward is 4."""
     cloning_weight: Weight = 0.03
-    """Weight of the squared error between the actor's actions and the recorded ones, before the tanh."""
+    """Weight of the actor's squared distance from the recorded actions, before the tanh."""
     next_action_weight: Weight = 3.0
     """Weight of predicting the recorded action from the latent, which trains the encoder."""
 
