@@ -5,7 +5,7 @@ from worldagent.config.schedule import Schedule
 from worldagent.config.schema import Config
 
 DEFAULT_STEPS = 500_000
-DEFAULT_UPDATES = 10_000
+DEFAULT_UPDATES = 5000
 _ACTION_REPEATS = {"cartpole": 8, "walker": 2, "finger": 2}
 
 

@@ -298,7 +298,7 @@ class Config(Section):
     time_limit: Count = 10_000
     """Env steps after which an episode is cut, if the env has not ended it."""
     steps: Count | None = None
-    """Budget in env steps. With neither budget: 500,000."""
+    """Budget in env steps. With neither budget: 500,000, or offline 5,000 updates."""
     minutes: Annotated[float, Field(gt=0)] | None = None
     """Budget in wall-clock minutes, start-up included."""
     seed: CountOrZero = 0

@@ -16,10 +16,10 @@ Values = dict[str, Any]
 
 # Offline, intervals and schedules count updates.
 OFFLINE_DEFAULTS = {
-    "eval.every": 5000,
+    "eval.every": 2500,
     "log.every": 100,
     "checkpoint.every": 1000,
-    "training.learning_rate": "exponential(1.5e-3, 2e-4, 6e3)",
+    "training.learning_rate": "exponential(1.5e-3, 2e-4, 5e3)",
     "imagination.weight": 0.5,
 }
 # What the shapes and meanings of weights depend on.
