@@ -182,3 +182,14 @@ def test_eval_films_saliency_beside_the_episode(cli):
     warmth = frame[..., 0] - frame[..., 2]
     assert len(frame) == half and warmth[:, :half].max() < 20 and warmth[:, half:].max() > 100
     assert "needs --video" in cli("eval", run, "--saliency")[2]
+
+
+def test_probes_get_the_background_that_is_shown():
+    config = Config(
+        domain="reacher", task="easy", distract="hard", distraction={"kinds": "background"}
+    )
+    with closing(make_env(config)) as env:
+        for seed in (0, 1):
+            top_left = env.reset(seed=seed)[0][-1, :8, :8].mean((0, 1))
+            thumbnail = env.unwrapped.truth_for_probes()["background"]
+            assert thumbnail[:3] == pytest.approx(top_left, abs=30)

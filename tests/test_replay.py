@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from worldagent.data.replay import Replay
-from worldagent.data.sampler import BatchShape, Sampler
+from worldagent.data.sampler import PARTNER_GAPS, BatchShape, Sampler
 from worldagent.data.store import ReplayStore
 from worldagent.errors import RunError, UserError
 from worldagent.types import EnvSpec
@@ -143,3 +143,17 @@ def test_a_torn_newer_or_missing_chunk_is_named(stored):
     chunks[1].unlink()
     with pytest.raises(UserError, match="lacks row 66"):
         reload(chunks[0].parent, replay.count)
+
+
+@pytest.mark.parametrize("capacity", [256, 170])
+def test_partners_lie_far_apart_in_one_episode_unless_it_is_too_short(capacity):
+    replay = Replay(SPEC, capacity)
+    bounds = fill(replay, [235, 10])
+    shape = BatchShape(2000, 3, 3, 0, paired=True)
+    batch = Sampler(replay, shape, 0, torch.device("cpu")).sample()
+    starts = batch.obs[:, -1, 0, 0, 0].int()
+    assert starts.min() >= replay.oldest and all(row < bounds[row][1] for row in starts.tolist())
+    first, partner = starts.view(2, -1)
+    in_long = first < 235
+    assert 0 < in_long.sum() < len(first) and (partner[in_long] < 235).float().mean() > 0.99
+    assert ((first - partner)[in_long].abs() >= PARTNER_GAPS[0]).float().mean() > 0.99

@@ -1,5 +1,6 @@
 """From a config to networks, agent and policies: the only place that chooses between variants."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,11 +11,12 @@ from worldagent.agents.base import Agent
 from worldagent.agents.imitator import Imitator
 from worldagent.config.resolve import action_repeat, discount
 from worldagent.config.schedule import extremes
-from worldagent.config.schema import Config
+from worldagent.config.schema import Config, EncoderConfig
 from worldagent.data.replay import Replay
 from worldagent.data.sampler import BatchShape, Sampler
+from worldagent.learners.club import ClubLoss, EpisodeClubLoss
 from worldagent.learners.imagination import Imagination
-from worldagent.learners.latent_losses import ClubLoss, NextActionLoss, PastActionLoss
+from worldagent.learners.latent_losses import NextActionLoss, PastActionLoss
 from worldagent.learners.offline import CautiousImagination
 from worldagent.learners.sac import ActorObjective, Sac
 from worldagent.machine.hardware import Hardware
@@ -112,7 +114,7 @@ def _objective(config: Config, spec: EnvSpec, networks: ModelNetworks) -> ActorO
 def _latent_losses(config: Config, spec: EnvSpec, latent_size: int) -> nn.ModuleDict:
     losses = nn.ModuleDict()
     if spec.has_pixels:
-        losses["club"] = ClubLoss()
+        losses["club"] = _club_loss(config.encoder, latent_size)
         count, weight = config.pixels.stack - 1, config.encoder.past_action_weight
         sizes = (latent_size, config.encoder.hidden_size, spec.action_size)
         if count and weight:
@@ -120,6 +122,12 @@ def _latent_losses(config: Config, spec: EnvSpec, latent_size: int) -> nn.Module
         if config.data and not config.imitates and config.offline.next_action_weight:
             losses["next_action"] = NextActionLoss(*sizes, config.offline.next_action_weight)
     return losses
+
+
+def _club_loss(config: EncoderConfig, latent_size: int) -> ClubLoss:
+    if config.club_form == "episode":
+        return EpisodeClubLoss(config.club_budget, latent_size, config.hidden_size)
+    return ClubLoss(config.club_budget)
 
 
 def build_policy(
@@ -152,5 +160,6 @@ def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampl
     if config.imitates:
         chunk = config.diffusion.chunk if config.imitation.head == "diffusion" else 1
         shape = BatchShape(size, horizon=chunk, n_step=0, warmup=0)
+    shape = replace(shape, paired=config.encoder.club_form == "episode")
     seed = derive_seed(config.seed, "sampler")
     return Sampler(replay, shape, seed, device, partial(augment, config=config.augment))

@@ -12,6 +12,7 @@ from worldagent.errors import RunError
 from worldagent.types import Batch, StateDict, Window
 
 MAX_DRAWS = 1000
+PARTNER_GAPS = (20, 80)  # agent steps: long enough for a body to forget its pose
 
 Augmentation = Callable[[torch.Tensor, np.random.Generator], torch.Tensor]
 
@@ -22,6 +23,7 @@ class BatchShape:
     horizon: int
     n_step: int  # 0 where no loss needs a later observation
     warmup: int
+    paired: bool = False  # The second half lies in the first half's episodes, in order.
 
 
 class Sampler:
@@ -48,7 +50,7 @@ class Sampler:
 
     def sample(self) -> Batch:
         shape = self._shape
-        start = self._draw_starts()
+        start = self._pair(self._draw_starts()) if shape.paired else self._draw_starts()
         position = self._column("position", start)
 
         ahead = np.arange(1, shape.horizon + 1)[:, None]
@@ -65,17 +67,31 @@ class Sampler:
             later_offset=self._tensor(offsets),
         )
 
+    @property
+    def _first_start(self) -> int:
+        """The oldest rows may have lost the frames before them."""
+        oldest = self.replay.oldest
+        return oldest + self._stack + self._shape.warmup if oldest else 0
+
     def _draw_starts(self) -> np.ndarray:
-        replay = self.replay
-        # The oldest rows may have lost the frames before them.
-        low = replay.oldest + (self._stack + self._shape.warmup if replay.oldest else 0)
+        low, high = self._first_start, max(self.replay.count, 1)
         starts = np.empty(0, np.int64)
         for _ in range(MAX_DRAWS):
-            drawn = self._random.integers(low, max(replay.count, 1), self._shape.size + 16)
+            drawn = self._random.integers(low, high, self._shape.size + 16)
             starts = np.concatenate([starts, drawn[self._follows(drawn, 1)]])
             if len(starts) >= self._shape.size:
                 return starts[: self._shape.size]
         raise RunError("replay holds no transitions: every episode ended before its first step")
+
+    def _pair(self, starts: np.ndarray) -> np.ndarray:
+        """Where an episode is too short for a partner, an unrelated start stays."""
+        first, partner = np.split(starts, 2)
+        gap = self._random.integers(*PARTNER_GAPS, len(first))
+        gap *= self._random.choice([-1, 1], len(first))
+        for away in (gap, -gap):
+            fits = self._follows(first, away) & self._follows(first, away + 1)
+            partner = np.where(fits & (first + away >= self._first_start), first + away, partner)
+        return np.concatenate([first, partner])
 
     def _draw_offsets(self, longest: np.ndarray) -> np.ndarray:
         shape = self._shape

@@ -26,7 +26,7 @@ class Episode(NamedTuple):
 
 def record_episode(env: Env, policy: Policy, networks: Networks, seed: int) -> Episode:
     simulator: Any = env.unwrapped
-    read_truth = getattr(simulator, "joint_state", dict)
+    read_truth = getattr(simulator, "truth_for_probes", dict)
     rows: list[tuple[Any, ...]] = [
         (*moment[:3], resize(rendered_frame(env), PICTURE_SIZE), read_truth())
         for moment in play(env, policy, seed)

@@ -12,10 +12,12 @@ from gymnasium.spaces import Box
 
 from worldagent.envs.camera import Camera
 from worldagent.envs.distractions.distractions import Distractions
+from worldagent.envs.images import resize
 from worldagent.errors import RunError, UserError, unknown
 from worldagent.types import Picture
 
 RESET_ATTEMPTS = 10
+THUMBNAIL_SIZE = 4
 
 # MuJoCo's warnings, about its own models' deprecated attributes, mean nothing to a user.
 # Physics errors are counted instead.
@@ -95,8 +97,8 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
     def _keep(self, parts: dict[str, np.ndarray]) -> None:
         self._obs = np.concatenate(list(parts.values()), axis=None, dtype=np.float32)
 
-    def joint_state(self) -> dict[str, np.ndarray]:
-        """For probes, never for the agent.
+    def truth_for_probes(self) -> dict[str, np.ndarray]:
+        """The joints and any background. The agent never sees these.
 
         Joints that spin freely count by sine and cosine. Unbounded horizontal travel, which a
         following camera cannot see, is left out.
@@ -111,7 +113,10 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
                 positions.append(values[2:])
             elif not (kind == kind.mjJNT_SLIDE and unlimited and model.jnt_axis[joint, 2] == 0):
                 positions.append(values)
-        return {"positions": np.concatenate(positions), "velocities": data.qvel.copy()}
+        truth = {"positions": np.concatenate(positions), "velocities": data.qvel.copy()}
+        if self._distractions and self._distractions.backgrounds:
+            truth["background"] = resize(self._distractions.background, THUMBNAIL_SIZE).ravel()
+        return truth
 
     def look(self, picture: Picture) -> np.ndarray:
         if picture not in self._cameras:

@@ -4,19 +4,8 @@ from torch import Tensor, nn
 
 from worldagent.learners.scheduled import Scheduled
 from worldagent.models.layers import mlp
-from worldagent.ops.club import club_bound
 from worldagent.ops.tensors import masked_mean
 from worldagent.types import Batch, Gaussian, Metrics
-
-
-class ClubLoss(nn.Module):
-    """Penalises I(observation; latent). The encoder is the true conditional: nothing is fitted."""
-
-    def forward(
-        self, encoded: Gaussian, latent: Tensor, batch: Batch, scheduled: Scheduled
-    ) -> tuple[Tensor, Metrics]:
-        bound = club_bound(encoded, latent)
-        return scheduled.club_weight * bound, {"loss/club": bound}
 
 
 class PastActionLoss(nn.Module):

@@ -76,12 +76,16 @@ class Distractions:
             for eye in (left, right):
                 eye.pos, eye.forward, eye.up = pose
 
-    def add_background(self, frame: np.ndarray, uncovered: np.ndarray) -> np.ndarray:
-        """`frame` was drawn over black. `uncovered` [H, W] is where nothing opaque was drawn."""
+    @property
+    def background(self) -> np.ndarray:
         assert self.backgrounds
         clip = self.backgrounds.clip(self._clip_index)
         last = len(clip) - 1
-        picture = clip[abs(self._time % max(1, 2 * last) - last)]  # backwards, then forwards
+        return np.asarray(clip[abs(self._time % max(1, 2 * last) - last)])  # back, then forth
+
+    def add_background(self, frame: np.ndarray, uncovered: np.ndarray) -> np.ndarray:
+        """`frame` was drawn over black. `uncovered` [H, W] is where nothing opaque was drawn."""
+        picture = self.background
         if picture.shape != frame.shape:
             picture = resize(picture, len(frame))
         if 0 < self._floor_opacity < 1:
