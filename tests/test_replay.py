@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from worldagent.data.ranking import RankedRows
 from worldagent.data.replay import Replay
 from worldagent.data.sampler import PARTNER_GAPS, BatchShape, Sampler
 from worldagent.data.store import ReplayStore
@@ -157,3 +158,20 @@ def test_partners_lie_far_apart_in_one_episode_unless_it_is_too_short(capacity):
     in_long = first < 235
     assert 0 < in_long.sum() < len(first) and (partner[in_long] < 235).float().mean() > 0.99
     assert ((first - partner)[in_long].abs() >= PARTNER_GAPS[0]).float().mean() > 0.99
+
+
+def test_ranked_draws_follow_the_rank_of_the_return_and_not_its_size():
+    replay = Replay(SPEC, 256)
+    for episode, reward in enumerate([1000, -3, 2, 2, 5]):
+        frame = np.full(SPEC.observation_shape, episode)
+        replay.start_episode(frame)
+        for _ in range(4):
+            replay.add(np.zeros(1), reward, frame, terminal=False)
+    ranked = RankedRows(replay, bias=np.log(16))
+    batch = Sampler(
+        replay, BatchShape(20_000, 1, 1, 0), 0, torch.device("cpu"), ranked=ranked
+    ).sample()
+    expected = 2 ** np.array([4, 0, 1.5, 1.5, 3])
+    shares = np.bincount(batch.obs[:, -1, 0, 0, 0]) / 20_000
+    assert shares == pytest.approx(expected / expected.sum(), abs=0.01)
+    assert batch.future.valid.all()

@@ -12,6 +12,7 @@ from worldagent.agents.imitator import Imitator
 from worldagent.config.resolve import action_repeat, discount
 from worldagent.config.schedule import extremes
 from worldagent.config.schema import Config, EncoderConfig
+from worldagent.data.ranking import RankedRows
 from worldagent.data.replay import Replay
 from worldagent.data.sampler import BatchShape, Sampler
 from worldagent.learners.club import ClubLoss, EpisodeClubLoss
@@ -162,4 +163,6 @@ def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampl
         shape = BatchShape(size, horizon=chunk, n_step=0, warmup=0)
     shape = replace(shape, paired=config.encoder.club_form == "episode")
     seed = derive_seed(config.seed, "sampler")
-    return Sampler(replay, shape, seed, device, partial(augment, config=config.augment))
+    bias = config.offline.return_bias if config.data and not config.imitates else 0
+    ranked = RankedRows(replay, bias) if bias else None
+    return Sampler(replay, shape, seed, device, partial(augment, config=config.augment), ranked)

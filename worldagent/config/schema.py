@@ -183,10 +183,12 @@ class OfflineConfig(Section):
     """Prediction heads in the ensemble."""
     penalty: Weight = 5.0
     """Imagined reward lost per unit of the heads' disagreement. The largest reward is 4."""
-    cloning_weight: Weight = 0.03
+    cloning_weight: Weight = 0.15
     """Weight of the actor's squared distance from the recorded actions, before the tanh."""
     next_action_weight: Weight = 3.0
     """Weight of predicting the recorded action from the latent, which trains the encoder."""
+    return_bias: Annotated[float, Field(ge=0, le=100)] = 6.0
+    """The best episode is drawn e to this power times as often as the worst."""
 
 
 class ImitationConfig(Section):

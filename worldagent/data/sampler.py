@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from worldagent.data.ranking import RankedRows
 from worldagent.data.replay import Replay
 from worldagent.errors import RunError
 from worldagent.types import Batch, StateDict, Window
@@ -27,7 +28,7 @@ class BatchShape:
 
 
 class Sampler:
-    """Every transition starts a window equally often. Steps past an episode's end are masked.
+    """Transitions start a window equally often, unless `ranked`. Steps past an end are masked.
 
     The later observation lies a random 1 to `horizon` steps ahead. So every step of an open-loop
     prediction gets a target, at the price of one encoded observation.
@@ -40,8 +41,10 @@ class Sampler:
         seed: int,
         device: torch.device,
         augment: Augmentation = lambda stacks, _: stacks,
+        ranked: RankedRows | None = None,
     ) -> None:
         self._augment = augment
+        self._ranked = ranked
         self.replay = replay
         self._shape = shape
         self._device = device
@@ -74,14 +77,18 @@ class Sampler:
         return oldest + self._stack + self._shape.warmup if oldest else 0
 
     def _draw_starts(self) -> np.ndarray:
-        low, high = self._first_start, max(self.replay.count, 1)
         starts = np.empty(0, np.int64)
         for _ in range(MAX_DRAWS):
-            drawn = self._random.integers(low, high, self._shape.size + 16)
+            drawn = self._draw_rows(self._shape.size + 16)
             starts = np.concatenate([starts, drawn[self._follows(drawn, 1)]])
             if len(starts) >= self._shape.size:
                 return starts[: self._shape.size]
         raise RunError("replay holds no transitions: every episode ended before its first step")
+
+    def _draw_rows(self, size: int) -> np.ndarray:
+        if self._ranked:
+            return self._ranked.draw(self._random, size)
+        return self._random.integers(self._first_start, max(self.replay.count, 1), size)
 
     def _pair(self, starts: np.ndarray) -> np.ndarray:
         """Where an episode is too short for a partner, an unrelated start stays."""
