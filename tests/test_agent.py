@@ -161,7 +161,12 @@ LEARNING = {"training__update_every": 1, "training__batch_size": 32, "eval__epis
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"encoder__network": "resnet", "imagination__weight": 0.5}]
+    "changes",
+    [
+        {},
+        {"encoder__network": "resnet", "imagination__weight": 0.5},
+        {"encoder__network": "palette", "encoder__club_form": "episode"},
+    ],
 )
 def test_the_agent_learns_a_toy_task_from_pixels(changes):
     """Standing still earns 0, random actions about 3 and the best policy about 18.5."""
