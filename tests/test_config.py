@@ -85,8 +85,8 @@ def test_a_bad_file_is_named_with_its_cause(content, message):
 
 def preset(path):
     settings = files.read(path)
-    data = {"data": "episodes"} if "imitation.head" in settings else {}
-    return validate(settings | labelled(data, "test"))
+    needed = {"data": "episodes"} if "imitation.head" in settings else {"domain": "cheetah"}
+    return validate(settings | labelled(needed, "test"))
 
 
 @pytest.mark.parametrize("path", sorted(DEBUG.parent.rglob("*.yaml")), ids=lambda path: path.name)
