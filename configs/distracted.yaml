@@ -1,6 +1,4 @@
-# Moving backgrounds, with the encoder and the CLUB bound that suit them.
+# Moving backgrounds, which differ between training and evaluation.
 distract: hard
 distraction:
   kinds: background
-encoder:
-  network: palette

@@ -31,9 +31,8 @@ class OwnUnits(Dot):
         return super().step(action[0])
 
 
-@pytest.mark.parametrize("network", ["resnet", "palette"])
-def test_the_graph_acts_as_the_actor_does_in_the_envs_own_units(network, cli):
-    run = worldagent.train(tiny(action_repeat=2, steps=200, encoder__network=network), OwnUnits)
+def test_the_graph_acts_as_the_actor_does_in_the_envs_own_units(cli):
+    run = worldagent.train(tiny(action_repeat=2, steps=200, encoder__network="resnet"), OwnUnits)
     assert cli("export", run / "checkpoint.pt", "--out", "out/policy.onnx")[0] == 0
     obs = np.random.default_rng(0).integers(256, size=(5, 3, 16, 16, 3), dtype=np.uint8)
     np.save("obs.npy", obs)

@@ -6,7 +6,6 @@ from worldagent.config.schema import EncoderConfig, ModelConfig, SacConfig
 from worldagent.learners.world_model import transition_loss
 from worldagent.models.critics import TwinCritics
 from worldagent.models.encoder import PixelEncoder, StackConvolution, StateEncoder
-from worldagent.models.palette import Palette
 from worldagent.models.reward_scale import RewardScale
 from worldagent.models.transition import TransitionModel
 from worldagent.models.two_scales import TwoScaleModel
@@ -23,14 +22,6 @@ def test_folded_convolution_sees_the_newest_frame_and_doubled_differences(stack,
     plain = torch.cat([2 * frames.diff(dim=1), frames[:, -1:] - 128], 1).flatten(1, 2) / 255
     torch.testing.assert_close(layer(obs), conv2d(plain, layer.weight, layer.bias, stride=2))
     assert PixelEncoder(obs.shape[1:], EncoderConfig(), 8)(obs).mean.shape == (2, 8)
-
-
-@pytest.mark.parametrize(("colours", "step"), [(1, 1), (2, 4), (3, 16), (4, 32)])
-def test_a_palettes_table_gives_each_pixel_the_score_of_its_cells_centre(colours, step):
-    palette, pixels = Palette(colours), torch.randint(256, (2, 50, colours), dtype=torch.uint8)
-    centres = (pixels // step * step + step / 2).requires_grad_()
-    torch.testing.assert_close(palette(pixels), palette(centres))
-    assert palette(pixels).std() > 0.01
 
 
 def test_states_are_standardised():

@@ -46,7 +46,7 @@ def _why_idle(config: Config, name: str) -> str | None:
             ("distraction.backgrounds",),
             "unless distraction.kinds has background",
         ),
-        (config.encoder.network == "resnet", ("encoder.strides",), "on this encoder.network"),
+        (config.encoder.network != "plain", ("encoder.strides",), "on this encoder.network"),
         (config.model.coarse_stride == 1, ("model.coarse_size",), "without model.coarse_stride"),
         (bool(config.pixels.render_size), ("pixels.supersample",), "with pixels.render_size"),
         (bool(config.data), _ONLINE_ONLY, "when learning offline"),

@@ -100,9 +100,8 @@ class ExploreConfig(Section):
 
 
 class EncoderConfig(Section):
-    network: Literal["plain", "resnet", "palette"] = "plain"
-    """resnet: residual blocks with GroupNorm, as many as the frame's size needs. palette: plain,
-    after a learned score for each pixel's colour."""
+    network: Literal["plain", "resnet"] = "plain"
+    """resnet: residual blocks with GroupNorm, as many as the frame's size needs."""
     channels: Width = 32
     """Channels of each convolution."""
     strides: Annotated[tuple[Stride, ...], Field(max_length=16), OneOrMany] = (2, 1)
