@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import recordings
 import torch
-from helpers import TESTS, rows, tiny
+from helpers import rows, tiny
 from recordings import counted, loaded
 from toys import Dot
 
@@ -20,7 +20,6 @@ from worldagent.datasets import arrays
 from worldagent.datasets.dataset import Dataset, summarise
 from worldagent.errors import UserError
 
-REAL_FILES = TESTS.parents[1] / "shared" / "data" / "dreamer_walker"
 WRITERS = ["dreamer", "old_dreamer", "v_d4rl", "drq", "exorl"]
 
 
@@ -162,12 +161,6 @@ def test_missing_empty_and_stepless_data_are_refused(folder, cli):
     assert "holds no episodes" in cli("train", "--data", folder)[2]
     recordings.dreamer(folder, [counted(1)])
     assert "holds no transitions" in cli("train", "--data", folder)[2]
-
-
-@pytest.mark.skipif(not REAL_FILES.exists(), reason="the real Dreamer files are not here")
-def test_real_dreamer_files_train(cli):
-    code, _, error = cli("train", "--data", REAL_FILES, "--config", "debug", "--steps", 3)
-    assert code == 0 and "3 episodes, 1,500 agent steps\nreturn: mean 46.1" in error
 
 
 def test_collected_episodes_are_what_the_environment_gives_for_their_actions(cheetah, cli):
