@@ -2,6 +2,7 @@
 encoder:
   club_weight: 0
   past_action_weight: 0
+  reconstruction_weight: 0
   critic_gradient: 1
 model:
   weight: 0

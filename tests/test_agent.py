@@ -29,6 +29,7 @@ def parts(agent):
         "critics": networks.critics.twins[1][0].weight,
         "temperature": agent.sac.log_temperature,
         "past_action": agent.latent_losses["past_action"].head[0].weight,
+        "decoder": agent.latent_losses["reconstruction"].decoder[0].weight,
     }
 
 
@@ -47,6 +48,7 @@ def moved_by(loss, agent):
         ("latent_std", {"encoder", "gru"}),
         ("club", {"encoder"}),
         ("past_action", {"encoder", "past_action"}),
+        ("reconstruction", {"encoder", "decoder"}),
     ],
 )
 def test_which_parameters_each_replay_loss_moves(name, expected):

@@ -9,7 +9,7 @@ from torch import nn
 from worldagent.agents.actor_critic import ActorCritic
 from worldagent.agents.base import Agent
 from worldagent.agents.imitator import Imitator
-from worldagent.config.resolve import action_repeat, discount
+from worldagent.config.resolve import action_repeat, discount, reconstruction_weight
 from worldagent.config.schedule import extremes
 from worldagent.config.schema import Config, EncoderConfig
 from worldagent.data.ranking import RankedRows
@@ -19,6 +19,7 @@ from worldagent.learners.club import ClubLoss, EpisodeClubLoss
 from worldagent.learners.imagination import Imagination
 from worldagent.learners.latent_losses import NextActionLoss, PastActionLoss
 from worldagent.learners.offline import CautiousImagination
+from worldagent.learners.reconstruction import ReconstructionLoss
 from worldagent.learners.sac import ActorObjective, Sac
 from worldagent.machine.hardware import Hardware
 from worldagent.models.actor import Actor
@@ -122,6 +123,8 @@ def _latent_losses(config: Config, spec: EnvSpec, latent_size: int) -> nn.Module
             losses["past_action"] = PastActionLoss(*sizes, count, weight)
         if config.data and not config.imitates and config.offline.next_action_weight:
             losses["next_action"] = NextActionLoss(*sizes, config.offline.next_action_weight)
+        if weight := reconstruction_weight(config):
+            losses["reconstruction"] = ReconstructionLoss(latent_size, config.pixels.stack, weight)
     return losses
 
 

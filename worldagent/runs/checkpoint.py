@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from worldagent.atomic import write_atomically
+from worldagent.config.added import OLDER_VALUES
 from worldagent.config.merge import flatten, labelled, validate
 from worldagent.config.schema import Config
 from worldagent.errors import RunError, UserError
@@ -57,7 +58,7 @@ def load(run: Path) -> Checkpoint:
         )
     try:
         return Checkpoint(
-            validate(labelled(flatten(contents["config"]), str(path))),
+            validate(labelled(OLDER_VALUES | flatten(contents["config"]), str(path))),
             EnvSpec(**contents["spec"]),
             contents["env_steps"],
             contents["networks"],
