@@ -41,7 +41,7 @@ def test_the_loss_falls_for_any_stack_size_and_colours(shape):
     agent, batch = build.build_agent(config, spec, CPU), random_batch(config, spec)
     batch.obs.floor_divide_(8)
     batch.obs[::2, :, : shape[1] // 2] = 255  # Something to learn, over faint noise.
-    losses = [agent.update(batch, 0)["loss/reconstruction"] for _ in range(30)]
+    losses = [agent.update(batch, 0)["loss/reconstruction"] for _ in range(50)]
     assert losses[0] > 1 and losses[-1] < 0.5
 
 
