@@ -2,7 +2,6 @@
 encoder:
   club_weight: 0
   past_action_weight: 0
-  reconstruction_weight: 0
   critic_gradient: 1
 model:
   weight: 0

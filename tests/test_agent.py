@@ -29,7 +29,6 @@ def parts(agent):
         "critics": networks.critics.twins[1][0].weight,
         "temperature": agent.sac.log_temperature,
         "past_action": agent.latent_losses["past_action"].head[0].weight,
-        "decoder": agent.latent_losses["reconstruction"].decoder[0].weight,
     }
 
 
@@ -48,7 +47,6 @@ def moved_by(loss, agent):
         ("latent_std", {"encoder", "gru"}),
         ("club", {"encoder"}),
         ("past_action", {"encoder", "past_action"}),
-        ("reconstruction", {"encoder", "decoder"}),
     ],
 )
 def test_which_parameters_each_replay_loss_moves(name, expected):
@@ -129,6 +127,7 @@ def test_compiled_matches_eager_and_schedules_do_not_recompile():
         sac__discount="horizon(5, 50, 3)",
         sac__target_entropy="linear(0, -2, 3)",
         encoder__club_weight="exponential(1e-6, 1e-4, 3)",
+        encoder__reconstruction_weight=3,
         imagination__weight="warmup(0.5, 3)",
         imagination__horizon=1,
         training__learning_rate="linear(1e-3, 1e-4, 3)",

@@ -14,10 +14,8 @@ import torch
 from helpers import TESTS, rows
 
 import worldagent
-from worldagent.config import files
 from worldagent.config.merge import FIELDS
 from worldagent.config.presets import preset_names
-from worldagent.runs.folder import file_name
 
 SAMPLES = TESTS / "samples"
 FUNCTIONS = {
@@ -80,26 +78,6 @@ def test_a_stored_run_acts_as_it_did_and_resumes(sample, cli):
     code, _, error = cli("train", "--resume", "run", "--steps", 120)
     assert code == 0 and f"Resuming at {logged['env_steps']} steps" in error
     assert rows("run")[-1]["updates"] > logged["updates"] > 0
-
-
-def test_a_run_from_before_reconstruction_is_repeated_and_swept_without_it(cli, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(TESTS))
-    stored = SAMPLES / "format-1" / "config.yaml"
-    assert cli("train", "--config", stored, "--logdir", "again")[0] == 0
-    assert rows("again", "loss/critic") and not rows("again", "loss/reconstruction")
-
-    Path("overrides.yaml").write_text(stored.read_text().replace("format_version: 1", ""))
-    assert cli("train", "--config", "overrides.yaml", "--logdir", "new")[0] == 0
-    assert rows("new", "loss/reconstruction")
-
-    config = files.read(stored)
-    seed, env = config["seed"].value, config["env"].value
-    shutil.copytree(SAMPLES / "format-1", Path("s/default", file_name(env), f"seed{seed}"))
-    sweep = ["sweep", "--config", "overrides.yaml", "--seeds", seed, "--logdir", "s"]
-    code, output, error = cli(*sweep)
-    assert code == 0 and output.endswith("1 skipped\n") and "keep it" in error
-    code, output, _ = cli(*sweep, "--encoder.reconstruction-weight", 3)
-    assert code == 1 and "is 0.0 in the run, not 3.0" in output
 
 
 def test_stored_episodes_open_train_evaluate_and_resume(cli):

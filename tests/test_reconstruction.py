@@ -1,15 +1,10 @@
-from pathlib import Path
-
 import pytest
 import torch
 from helpers import CPU, PIXELS, random_batch, tiny
 
-from worldagent import Config, build
-from worldagent.config import files
-from worldagent.config.merge import validate
-from worldagent.config.presets import locate
-from worldagent.config.resolve import resolve
+from worldagent import build
 from worldagent.learners.reconstruction import standardised_thumbnails
+from worldagent.learners.scheduled import Scheduled
 from worldagent.types import EnvSpec
 
 
@@ -36,7 +31,7 @@ def test_a_still_picture_gives_zeros_and_faint_noise_stays_faint():
 
 @pytest.mark.parametrize("shape", [(1, 16, 16, 1), (4, 21, 21, 4), (3, 84, 84, 3)])
 def test_the_loss_falls_for_any_stack_size_and_colours(shape):
-    config = tiny(pixels__stack=shape[0], pixels__size=shape[1])
+    config = tiny(pixels__stack=shape[0], pixels__size=shape[1], encoder__reconstruction_weight=3)
     spec = EnvSpec(shape, PIXELS.action_size, PIXELS.reward_bound)
     agent, batch = build.build_agent(config, spec, CPU), random_batch(config, spec)
     batch.obs.floor_divide_(8)
@@ -45,22 +40,15 @@ def test_the_loss_falls_for_any_stack_size_and_colours(shape):
     assert losses[0] > 1 and losses[-1] < 0.5
 
 
-@pytest.mark.parametrize(
-    ("settings", "weight"),
-    [
-        ({}, 3),
-        ({"distract": "easy"}, 0),
-        ({"data": "episodes"}, 0),
-        ({"observation": "state"}, 0),
-        ({"distract": "easy", "encoder": {"reconstruction_weight": 1}}, 1),
-        ({"encoder": {"reconstruction_weight": 0}}, 0),
-    ],
-)
-def test_it_is_on_by_default_only_online_with_plain_pixels(settings, weight):
-    config = resolve(Config(domain="cheetah", task="run", **settings))
-    assert config.encoder.reconstruction_weight == weight
+def test_it_is_off_by_default_and_moves_only_the_encoder_and_its_decoder():
+    assert "reconstruction" not in build.build_agent(tiny(), PIXELS, CPU).latent_losses
 
-
-def test_the_model_free_preset_has_no_decoder():
-    config = validate(files.read(locate(Path("model_free"))), tiny())
-    assert "reconstruction" not in build.build_agent(config, PIXELS, CPU).latent_losses
+    config = tiny(encoder__reconstruction_weight=3)
+    agent = build.build_agent(config, PIXELS, CPU)
+    _, metrics, _ = agent.replay_loss(random_batch(config), Scheduled.at(config, 0, CPU.device))
+    metrics["loss/reconstruction"].backward()
+    parts = vars(agent.networks) | dict(agent.latent_losses)
+    moved = {
+        name for name, part in parts.items() if any(p.grad is not None for p in part.parameters())
+    }
+    assert moved == {"encoder", "reconstruction"}

@@ -9,7 +9,7 @@ from torch import nn
 from worldagent.agents.actor_critic import ActorCritic
 from worldagent.agents.base import Agent
 from worldagent.agents.imitator import Imitator
-from worldagent.config.resolve import action_repeat, discount, reconstruction_weight
+from worldagent.config.resolve import action_repeat, discount
 from worldagent.config.schedule import extremes
 from worldagent.config.schema import Config, EncoderConfig
 from worldagent.data.ranking import RankedRows
@@ -123,7 +123,7 @@ def _latent_losses(config: Config, spec: EnvSpec, latent_size: int) -> nn.Module
             losses["past_action"] = PastActionLoss(*sizes, count, weight)
         if config.data and not config.imitates and config.offline.next_action_weight:
             losses["next_action"] = NextActionLoss(*sizes, config.offline.next_action_weight)
-        if weight := reconstruction_weight(config):
+        if weight := config.encoder.reconstruction_weight:
             losses["reconstruction"] = ReconstructionLoss(latent_size, config.pixels.stack, weight)
     return losses
 

@@ -30,14 +30,6 @@ def discount(config: Config) -> Schedule:
     return usual if config.sac.discount is None else config.sac.discount
 
 
-def reconstruction_weight(config: Config) -> float:
-    # Under distractions, most of what varies in a frame is not the body.
-    plain_pixels = config.observation == "pixels" and config.distract == "none"
-    usual = 3.0 if plain_pixels and not config.data else 0.0
-    given = config.encoder.reconstruction_weight
-    return usual if given is None else given
-
-
 def camera(config: Config) -> int:
     usual = 2 if config.domain == "quadruped" else 0
     return usual if config.pixels.camera is None else config.pixels.camera
@@ -49,11 +41,7 @@ def render_size(config: Config) -> int:
 
 def resolve(config: Config) -> Config:
     """Write down these defaults, so that a stored config does not depend on them."""
-    filled = {
-        "action_repeat": action_repeat(config),
-        "sac.discount": discount(config),
-        "encoder.reconstruction_weight": reconstruction_weight(config),
-    }
+    filled = {"action_repeat": action_repeat(config), "sac.discount": discount(config)}
     if config.domain:
         filled["pixels.camera"] = camera(config)
     if config.steps is None and config.minutes is None:

@@ -119,8 +119,8 @@ class EncoderConfig(Section):
     """Nats to which the bound is held, by a weight that tunes itself from club_weight."""
     past_action_weight: Weight = 3.0
     """Weight of predicting the actions between the stacked frames."""
-    reconstruction_weight: Weight | None = None
-    """Weight of reconstructing small frames. Unset: 3, but 0 offline and with distractions."""
+    reconstruction_weight: Weight = 0.0
+    """Weight of reconstructing small frames from the latent. 3 speeds up walker's start."""
     critic_gradient: Fraction = 0.3
     """Share of the critics' gradient that reaches the encoder."""
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import torch
 
 from worldagent.atomic import write_atomically
-from worldagent.config.added import OLDER_VALUES
 from worldagent.config.merge import flatten, labelled, validate
 from worldagent.config.schema import Config
 from worldagent.errors import RunError, UserError
@@ -58,7 +57,7 @@ def load(run: Path) -> Checkpoint:
         )
     try:
         return Checkpoint(
-            validate(labelled(OLDER_VALUES | flatten(contents["config"]), str(path))),
+            validate(labelled(flatten(contents["config"]), str(path))),
             EnvSpec(**contents["spec"]),
             contents["env_steps"],
             contents["networks"],

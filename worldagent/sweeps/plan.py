@@ -3,17 +3,14 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from worldagent.config.added import OLDER_VALUES
 from worldagent.config.idle import check_flags_act
-from worldagent.config.merge import Setting, Settings, differences, replace, validate
+from worldagent.config.merge import Setting, Settings, validate
 from worldagent.config.resolve import task_name
-from worldagent.config.schema import Config
 from worldagent.errors import UserError, notify
-from worldagent.runs.folder import RunFolder, file_name
+from worldagent.runs.folder import file_name
 from worldagent.sweeps.job import Job
 from worldagent.training.settle import settle
 
@@ -49,8 +46,9 @@ def plan_jobs(
             raise UserError("name the environments: --tasks DOMAIN-TASK..., --env ID... or --data")
         parts = [name, *(f"{field}={setting.value}" for field, setting in point.items())]
         label = file_name("+".join(filter(None, parts))) or "default"
-        folder = logdir / label / file_name(task_name(config)) / f"seed{config.seed}"
-        jobs.append(Job(_keep_older_values(config, settings, folder, say_once), folder))
+        jobs.append(
+            Job(config, logdir / label / file_name(task_name(config)) / f"seed{config.seed}")
+        )
     first_values = {name: values[0] for name, values in grid.items()}
     check_flags_act([job.config for job in jobs], flags | first_values)
     folder, count = Counter(job.folder for job in jobs).most_common(1)[0]
@@ -59,18 +57,3 @@ def plan_jobs(
             f"{count} runs would share {folder}: a task, seed or variant is given twice"
         )
     return jobs
-
-
-def _keep_older_values(
-    config: Config, given: Settings, folder: Path, say: Callable[[str], None]
-) -> Config:
-    """A run that an older release began is still skipped or resumed by the same command."""
-    try:
-        changed = differences(RunFolder(folder).read_config(), config)
-    except UserError:  # There is no run yet, or one whose job will say what is wrong with it.
-        return config
-    for name, older in OLDER_VALUES.items():
-        if name not in given and name in changed and changed[name][0] == older:
-            say(f"Runs that began with {name} {older} keep it.")
-            config = replace(config, {name: older})
-    return config
