@@ -120,7 +120,7 @@ class EncoderConfig(Section):
     past_action_weight: Weight = 3.0
     """Weight of predicting the actions between the stacked frames."""
     reconstruction_weight: Weight = 0.0
-    """Weight of reconstructing small frames from the latent. 3 speeds up walker's start."""
+    """Weight of reconstructing small frames from the latent. Try 3."""
     critic_gradient: Fraction = 0.3
     """Share of the critics' gradient that reaches the encoder."""
 
