@@ -12,6 +12,7 @@ training:
   learning_rate: 1e-4
   tau: 0.01
 encoder:
+  network: plain
   strides: [1, 1, 1]
 model:
   hidden_size: 512

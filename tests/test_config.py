@@ -137,7 +137,7 @@ def test_a_file_wins_over_a_preset_of_its_name_and_a_folder_does_not(cli):
 
 def test_strides_that_leave_no_picture_are_refused():
     with pytest.raises(UserError, match="leaves nothing of a frame of 16 px"):
-        build.build_agent(tiny(encoder__strides=[2, 2, 2]), PIXELS, CPU)
+        build.build_agent(tiny(encoder__network="plain", encoder__strides=[2, 2, 2]), PIXELS, CPU)
 
 
 def test_one_value_stands_for_a_list_of_one():

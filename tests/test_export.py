@@ -31,8 +31,9 @@ class OwnUnits(Dot):
         return super().step(action[0])
 
 
-def test_the_graph_acts_as_the_actor_does_in_the_envs_own_units(cli):
-    run = worldagent.train(tiny(action_repeat=2, steps=200, encoder__network="resnet"), OwnUnits)
+@pytest.mark.parametrize("network", ["patches", "resnet"])
+def test_the_graph_acts_as_the_actor_does_in_the_envs_own_units(cli, network):
+    run = worldagent.train(tiny(action_repeat=2, steps=200, encoder__network=network), OwnUnits)
     assert cli("export", run / "checkpoint.pt", "--out", "out/policy.onnx")[0] == 0
     obs = np.random.default_rng(0).integers(256, size=(5, 3, 16, 16, 3), dtype=np.uint8)
     np.save("obs.npy", obs)

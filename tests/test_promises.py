@@ -14,8 +14,10 @@ import torch
 from helpers import TESTS, rows
 
 import worldagent
+from worldagent.config import files
 from worldagent.config.merge import FIELDS
 from worldagent.config.presets import preset_names
+from worldagent.runs.folder import RunFolder, file_name
 
 SAMPLES = TESTS / "samples"
 FUNCTIONS = {
@@ -78,6 +80,38 @@ def test_a_stored_run_acts_as_it_did_and_resumes(sample, cli):
     code, _, error = cli("train", "--resume", "run", "--steps", 120)
     assert code == 0 and f"Resuming at {logged['env_steps']} steps" in error
     assert rows("run")[-1]["updates"] > logged["updates"] > 0
+
+
+def network_of(run):
+    return RunFolder(Path(run)).read_config().encoder.network
+
+
+def test_a_run_from_before_patches_is_repeated_and_swept_with_its_own_network(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS))
+    stored = SAMPLES / "format-1" / "config.yaml"
+    assert cli("train", "--config", stored, "--logdir", "again")[0] == 0
+    assert network_of("again") == "plain"
+
+    Path("overrides.yaml").write_text(stored.read_text().replace("format_version: 1", ""))
+    assert cli("train", "--config", "overrides.yaml", "--logdir", "new")[0] == 0
+    assert network_of("new") == "patches"
+
+    config = files.read(stored)
+    seed, env = config["seed"].value, config["env"].value
+    shutil.copytree(SAMPLES / "format-1", Path("s/default", file_name(env), f"seed{seed}"))
+    sweep = ["sweep", "--config", "overrides.yaml", "--seeds", seed, "--logdir", "s"]
+    code, output, error = cli(*sweep)
+    assert code == 0 and output.endswith("1 skipped\n") and "keep it" in error
+    code, output, _ = cli(*sweep, "--encoder.network", "patches")
+    assert code == 1 and "is plain in the run, not patches" in output
+
+
+def test_strides_alone_choose_the_network_that_has_them(cli):
+    flags = ["train", "--env", "toys:Dot-v0", "--config", "debug", "--steps", 5]
+    assert cli(*flags, "--encoder.strides", 2, "--logdir", "run")[0] == 0
+    assert network_of("run") == "plain"
+    code, _, error = cli(*flags, "--encoder.strides", 2, "--encoder.network", "patches")
+    assert code == 2 and "no effect" in error
 
 
 def test_stored_episodes_open_train_evaluate_and_resume(cli):

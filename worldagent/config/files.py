@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 
-from worldagent.config.merge import FIELDS, Setting, Settings
+from worldagent.config.former import FORMER_DEFAULTS
+from worldagent.config.merge import FIELDS, Setting, Settings, labelled
 from worldagent.config.schema import Config
 from worldagent.errors import UserError, first_line
 from worldagent.text import read_text
@@ -15,6 +16,8 @@ FORMAT_VERSION = 1
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 8
 _SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name}
+# The first and last key of a run's own config, which tell it from a file of overrides.
+_STORED_KEYS = {"format_version", "runtime.compile"}
 
 
 def dump(config: Config) -> str:
@@ -34,6 +37,8 @@ def read(path: Path) -> Settings:
         if name in settings:
             raise UserError(f"{setting.origin}: {name} is given twice")
         settings[name] = setting
+    if settings.keys() >= _STORED_KEYS:
+        settings = labelled(FORMER_DEFAULTS, str(path)) | settings
     version, origin = settings.pop("format_version", (FORMAT_VERSION, ""))
     if str(version) != str(FORMAT_VERSION):
         raise UserError(

@@ -100,12 +100,14 @@ class ExploreConfig(Section):
 
 
 class EncoderConfig(Section):
-    network: Literal["plain", "resnet"] = "plain"
-    """resnet: residual blocks with GroupNorm, as many as the frame's size needs."""
+    network: Literal["patches", "plain", "resnet"] = "patches"
+    """patches: 4 x 4 patches and one convolution, the fastest. plain: convolutions, by `strides`.
+    resnet: residual blocks with GroupNorm, as many as the frame's size needs."""
     channels: Width = 32
     """Channels of each convolution."""
     strides: Annotated[tuple[Stride, ...], Field(max_length=16), OneOrMany] = (2, 1)
-    """Of the 3 x 3 convolutions that follow the first, which is 4 x 4 with stride 2."""
+    """Of the plain network's 3 x 3 convolutions, after a 4 x 4 with stride 2. Given without a
+    network, they choose that one."""
     hidden_size: Width = 256
     """Width of the layer after the convolutions."""
     latent_size: Width = 64
@@ -123,6 +125,12 @@ class EncoderConfig(Section):
     """Weight of reconstructing small frames from the latent. Try 3."""
     critic_gradient: Fraction = 0.3
     """Share of the critics' gradient that reaches the encoder."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _strides_choose_plain(cls, given: Any) -> Any:
+        has_strides = isinstance(given, dict) and "strides" in given
+        return {"network": "plain"} | given if has_strides else given
 
 
 class ModelConfig(Section):

@@ -25,20 +25,24 @@ class Encoder(nn.Module):
         return []
 
 
-class StackConvolution(nn.Conv2d):
-    """Convolves the newest frame and the doubled differences between neighbouring frames.
+def frame_mixing(stack: int) -> Tensor:
+    """[stack, stack]: to the doubled differences between neighbouring frames, and the newest.
 
-    Scaling and differencing are linear, so they are folded into the small weight tensor
+    Scaling and differencing are linear, so they are folded into a first layer's few weights
     and never computed on the pixels.
     """
+    frames = torch.eye(stack)
+    return torch.cat([2 * frames.diff(dim=0), frames[-1:]]) / 255
+
+
+class StackConvolution(nn.Conv2d):
+    """Convolves the newest frame and the differences between frames."""
 
     mixing: Tensor
 
     def __init__(self, stack: int, colours: int, channels: int) -> None:
         super().__init__(stack * colours, channels, kernel_size=4, stride=2)
-        frames = torch.eye(stack)
-        mixing = torch.cat([2 * frames.diff(dim=0), frames[-1:]]) / 255
-        self.register_buffer("mixing", mixing[..., None, None, None], persistent=False)
+        self.register_buffer("mixing", frame_mixing(stack)[..., None, None, None], persistent=False)
 
     def forward(self, input: Tensor) -> Tensor:
         """From uint8 [B, stack, height, width, colours]."""
@@ -55,24 +59,28 @@ class StackConvolution(nn.Conv2d):
 class PixelEncoder(Encoder):
     def __init__(self, shape: tuple[int, ...], config: EncoderConfig, latent_size: int) -> None:
         super().__init__()
-        stack, height, _, colours = shape
-        channels = config.channels
         self.latent_size = latent_size
-        first = StackConvolution(stack, colours, channels)
-        others, side = self.layers(config, side=height // 2 - 1)
+        first, side = self.first_layer(shape, config.channels)
+        others, side = self.layers(config, side)
         self.convolutions = nn.ModuleList([first, *others])
         if side < 1:
-            raise UserError(f"encoder.strides leaves nothing of a frame of {height} px")
-        self.head = mlp(side * side * channels, config.hidden_size, 2 * latent_size)
-        for layer in self.modules():
-            if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
-                gain = math.sqrt(2) if isinstance(layer, nn.Conv2d) else 1
-                nn.init.orthogonal_(layer.weight, gain)
-                nn.init.zeros_(layer.bias)
+            raise UserError(f"encoder.strides leaves nothing of a frame of {shape[1]} px")
+        self.head = mlp(side * side * config.channels, config.hidden_size, 2 * latent_size)
+        for part, gain in ((self.convolutions, math.sqrt(2)), (self.head, 1)):
+            for layer in part.modules():
+                if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+                    nn.init.orthogonal_(layer.weight, gain)
+                    nn.init.zeros_(layer.bias)
+
+    @staticmethod
+    def first_layer(shape: tuple[int, ...], channels: int) -> tuple[nn.Module, int]:
+        """The one that reads stacks of `shape`, and its maps' side."""
+        stack, height, _, colours = shape
+        return StackConvolution(stack, colours, channels), height // 2 - 1
 
     @staticmethod
     def layers(config: EncoderConfig, side: int) -> tuple[list[nn.Module], int]:
-        """Those after the first convolution, whose maps have `side`; and their last maps' side."""
+        """Those after the first layer, whose maps have `side`; and their last maps' side."""
         layers: list[nn.Module] = []
         for stride in config.strides:
             layers.append(nn.Conv2d(config.channels, config.channels, kernel_size=3, stride=stride))
@@ -80,13 +88,17 @@ class PixelEncoder(Encoder):
         return layers, side
 
     def feature_maps(self, obs: Tensor) -> list[Tensor]:
-        maps = [obs]
+        return [maps.relu() for maps in self._responses(obs)]
+
+    def _responses(self, obs: Tensor) -> list[Tensor]:
+        responses: list[Tensor] = []
         for convolution in self.convolutions:
-            maps.append(convolution(maps[-1]).relu())
-        return maps[1:]
+            responses.append(convolution(responses[-1].relu() if responses else obs))
+        return responses
 
     def forward(self, obs: Tensor) -> Gaussian:
-        features = self.feature_maps(obs)[-1].permute(0, 2, 3, 1).flatten(1)
+        # With a reshape after the ReLU, the compiler would store a mask for it, which is slow.
+        features = self._responses(obs)[-1].permute(0, 2, 3, 1).flatten(1).relu()
         mean, spread = self.head(features).float().chunk(2, dim=-1)
         return Gaussian(functional.layer_norm(mean, [self.latent_size]), 2 * spread.tanh() - 3)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from worldagent.atomic import write_atomically
+from worldagent.config.former import FORMER_DEFAULTS
 from worldagent.config.merge import flatten, labelled, validate
 from worldagent.config.schema import Config
 from worldagent.errors import RunError, UserError
@@ -57,7 +58,7 @@ def load(run: Path) -> Checkpoint:
         )
     try:
         return Checkpoint(
-            validate(labelled(flatten(contents["config"]), str(path))),
+            validate(labelled(FORMER_DEFAULTS | flatten(contents["config"]), str(path))),
             EnvSpec(**contents["spec"]),
             contents["env_steps"],
             contents["networks"],

@@ -3,14 +3,17 @@
 import itertools
 import math
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from worldagent.config.former import FORMER_DEFAULTS
 from worldagent.config.idle import check_flags_act
-from worldagent.config.merge import Setting, Settings, validate
+from worldagent.config.merge import Setting, Settings, differences, replace, validate
 from worldagent.config.resolve import task_name
+from worldagent.config.schema import Config
 from worldagent.errors import UserError, notify
-from worldagent.runs.folder import file_name
+from worldagent.runs.folder import RunFolder, file_name
 from worldagent.sweeps.job import Job
 from worldagent.training.settle import settle
 
@@ -46,9 +49,8 @@ def plan_jobs(
             raise UserError("name the environments: --tasks DOMAIN-TASK..., --env ID... or --data")
         parts = [name, *(f"{field}={setting.value}" for field, setting in point.items())]
         label = file_name("+".join(filter(None, parts))) or "default"
-        jobs.append(
-            Job(config, logdir / label / file_name(task_name(config)) / f"seed{config.seed}")
-        )
+        folder = logdir / label / file_name(task_name(config)) / f"seed{config.seed}"
+        jobs.append(Job(_keep_former_defaults(config, settings, folder, say_once), folder))
     first_values = {name: values[0] for name, values in grid.items()}
     check_flags_act([job.config for job in jobs], flags | first_values)
     folder, count = Counter(job.folder for job in jobs).most_common(1)[0]
@@ -57,3 +59,18 @@ def plan_jobs(
             f"{count} runs would share {folder}: a task, seed or variant is given twice"
         )
     return jobs
+
+
+def _keep_former_defaults(
+    config: Config, given: Settings, folder: Path, say: Callable[[str], None]
+) -> Config:
+    """A run that an earlier release began is still skipped or resumed by the same command."""
+    try:
+        changed = differences(RunFolder(folder).read_config(), config)
+    except UserError:  # There is no run yet, or one whose job will say what is wrong with it.
+        return config
+    for name, former in FORMER_DEFAULTS.items():
+        if name not in given and name in changed and changed[name][0] == former:
+            say(f"Runs that began with {name} {former} keep it.")
+            config = replace(config, {name: former})
+    return config
