@@ -1,4 +1,5 @@
 # The literature's protocol, with networks and an update rate of DrQ-v2's size. It wants a GPU.
+protocol: published
 pixels:
   size: 84
   shift: 4

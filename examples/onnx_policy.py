@@ -25,14 +25,17 @@ def main(path: str) -> None:
     )
     env = suite.load(*facts["task"].split("-"), task_kwargs={"random": 0})
 
-    # worldagent's fast rendering, from its usual camera.
+    # The run's camera, and worldagent's fast rendering.
+    camera, angles = int(facts.get("camera", 0)), env.physics.model.cam_fovy
+    half_height = np.tan(np.radians(angles[camera]) / 2) / float(facts.get("zoom", 1))
+    angles[camera] = 2 * np.degrees(np.arctan(half_height))
     quality = env.physics.model.vis.quality
     quality.offsamples, quality.numslices, quality.numstacks, quality.numquads = 0, 8, 4, 1
     plain = {"shadow": False, "reflection": False}
 
     def look() -> np.ndarray:
         side = size * SUPERSAMPLE
-        image = env.physics.render(side, side, camera_id=0, render_flag_overrides=plain)
+        image = env.physics.render(side, side, camera_id=camera, render_flag_overrides=plain)
         return np.asarray(Image.fromarray(image).resize((size, size), Image.Resampling.BOX))
 
     returns, seconds = [], []

@@ -65,7 +65,7 @@ def test_variants_and_grids_multiply(cli, monkeypatch):
         lambda jobs: ((planned.append(j) or j, Outcome("finished")) for j in jobs),
     )
     Path("wide.yaml").write_text("sac:\n  hidden_size: 512\nsteps: 7")
-    flags = "--tasks walker-walk ball_in_cup-catch --seeds 3 4 --logdir s --steps 9"
+    flags = "--tasks cartpole-swingup ball_in_cup-catch --seeds 3 4 --logdir s --steps 9"
     flags += " --variant ../a=wide.yaml"
     cli(
         "sweep",
@@ -82,7 +82,7 @@ def test_variants_and_grids_multiply(cli, monkeypatch):
     )
     assert (last.config.steps, last.config.sac.hidden_size, last.config.sac.n_step) == (9, 512, 2)
     assert {job.config.domain: job.config.action_repeat for job in planned} == {
-        "walker": 2,
+        "cartpole": 8,
         "ball_in_cup": 4,
     }
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from worldagent.atomic import write_atomically
-from worldagent.config.resolve import action_repeat, task_name
+from worldagent.config.resolve import action_repeat, camera, task_name, zoom
 from worldagent.envs.make import QUICK_VIDEO, spec_of
 from worldagent.errors import UserError, missing_extra
 from worldagent.models.networks import HeadNetworks
@@ -65,6 +65,8 @@ def export(agent: TrainedAgent, path: Path) -> None:
     facts["action_repeat"] = str(action_repeat(config))
     if spec.has_pixels:
         facts |= {"frame_size": str(config.pixels.size), "frame_stack": str(config.pixels.stack)}
+    if spec.has_pixels and config.domain:
+        facts |= {"camera": str(camera(config)), "zoom": str(zoom(config))}
     program.model.metadata_props.update(facts)
     for node in program.model.graph:
         node.metadata_props.clear()  # Its stack traces hold the user's paths.

@@ -1,3 +1,3 @@
 """Defaults that have changed. A stored run that lacks such a setting had the former value."""
 
-FORMER_DEFAULTS = {"encoder.network": "plain"}
+FORMER_DEFAULTS = {"encoder.network": "plain", "protocol": "published", "pixels.zoom": 1.0}

@@ -6,7 +6,8 @@ from worldagent.config.merge import Settings
 from worldagent.config.schema import Config
 from worldagent.errors import UserError
 
-_ONLINE_ONLY = ("explore.", "replay.capacity", "training.update_every")
+_CAMERA = ("pixels.camera", "pixels.zoom")
+_ONLINE_ONLY = ("protocol", "explore.", "replay.capacity", "training.update_every")
 _REINFORCEMENT_ONLY = (
     "model.", "sac.", "imagination.", "offline.", "planner.", "encoder.critic_gradient",
 )  # fmt: skip
@@ -20,13 +21,13 @@ def check_flags_act(configs: Sequence[Config], flags: Settings) -> None:
 
 
 def _why_idle(config: Config, name: str) -> str | None:
-    if name == "pixels.camera" and config.domain:
+    if name in _CAMERA and config.domain:
         return None  # It films the videos too.
     on_states, head = config.observation == "state", config.imitation.head
     rules = [
         (
             bool(config.env),
-            ("pixels.rendering", "pixels.supersample", "pixels.render_size", "pixels.camera"),
+            ("protocol", "pixels.rendering", "pixels.supersample", "pixels.render_size", *_CAMERA),
             "on Gymnasium envs",
         ),
         (bool(config.domain), ("pixels.source",), "on dm_control tasks"),

@@ -1,12 +1,13 @@
 """Defaults that depend on the task or on other settings."""
 
 from worldagent.config.merge import replace
+from worldagent.config.protocols import PUBLISHED, TUNED, Protocol
 from worldagent.config.schedule import Schedule
 from worldagent.config.schema import Config
 
 DEFAULT_STEPS = 500_000
 DEFAULT_UPDATES = 5000
-_ACTION_REPEATS = {"cartpole": 8, "walker": 2, "finger": 2}
+TUNED_DISCOUNT = 0.97
 
 
 def task_name(config: Config) -> str:
@@ -19,20 +20,34 @@ def step_unit(config: Config) -> str:
     return "generations" if config.search.source else "updates" if config.data else "steps"
 
 
+def _protocol(config: Config) -> Protocol:
+    if not config.domain:
+        return Protocol(action_repeat=1)
+    # Episodes that do not say how they were recorded did not come from the tuned protocol.
+    recorded = config.data or config.replay.prefill
+    table = TUNED if config.protocol == "tuned" and not recorded else PUBLISHED
+    return table.get(config.domain, Protocol())
+
+
 def action_repeat(config: Config) -> int:
-    usual = _ACTION_REPEATS.get(config.domain, 4) if config.domain else 1
-    return config.action_repeat or usual
+    return config.action_repeat or _protocol(config).action_repeat
 
 
 def discount(config: Config) -> Schedule:
+    if config.sac.discount is not None:
+        return config.sac.discount
+    if config.domain and config.protocol == "tuned" and not config.data:
+        return TUNED_DISCOUNT
     repeat = action_repeat(config)
-    usual = 0.99 if repeat < 4 else 0.985 if repeat < 8 else 0.97
-    return usual if config.sac.discount is None else config.sac.discount
+    return 0.99 if repeat < 4 else 0.985 if repeat < 8 else 0.97
 
 
 def camera(config: Config) -> int:
-    usual = 2 if config.domain == "quadruped" else 0
-    return usual if config.pixels.camera is None else config.pixels.camera
+    return _protocol(config).camera if config.pixels.camera is None else config.pixels.camera
+
+
+def zoom(config: Config) -> float:
+    return config.pixels.zoom or _protocol(config).zoom
 
 
 def render_size(config: Config) -> int:
@@ -41,7 +56,11 @@ def render_size(config: Config) -> int:
 
 def resolve(config: Config) -> Config:
     """Write down these defaults, so that a stored config does not depend on them."""
-    filled = {"action_repeat": action_repeat(config), "sac.discount": discount(config)}
+    filled = {
+        "action_repeat": action_repeat(config),
+        "sac.discount": discount(config),
+        "pixels.zoom": zoom(config),
+    }
     if config.domain:
         filled["pixels.camera"] = camera(config)
     if config.steps is None and config.minutes is None:

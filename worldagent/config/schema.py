@@ -45,7 +45,9 @@ class PixelsConfig(Section):
     render_size: Annotated[int, Field(ge=MIN_FRAME_SIZE, le=1024), Whole] | None = None
     """Side at which dm_control renders, in place of size times supersample."""
     camera: CountOrZero | None = None
-    """dm_control's camera. Unset: 2 for quadruped, otherwise 0."""
+    """dm_control's camera. Unset: from the protocol."""
+    zoom: Annotated[float, Field(ge=0.25, le=4)] | None = None
+    """Magnification of that camera. Unset: from the protocol."""
     source: str = "auto"
     """A Gymnasium env's pixels: auto, render, or a key of its Dict observation."""
 
@@ -158,7 +160,7 @@ class SacConfig(Section):
     bins: Annotated[int, Field(ge=16, le=1024), Whole] = 96
     """Bins of the critics' value distribution."""
     discount: Annotated[Schedule, schedule_within(0, 0.9999)] | None = None
-    """Per agent step. Unset: from the action repeat. Takes a schedule."""
+    """Per agent step. Unset: from the protocol and the action repeat. Takes a schedule."""
     n_step: Horizon = 3
     """Longest run of real rewards in a critic's target."""
     actor_every: Count = 2
@@ -310,8 +312,10 @@ class Config(Section):
     """What the agent sees."""
     distract: DistractionLevel = "none"
     """Visual distractions, on dm_control tasks."""
+    protocol: Literal["tuned", "published"] = "tuned"
+    """dm_control's action repeats, cameras and discounts: ours, or the literature's."""
     action_repeat: Annotated[int, Field(ge=1, le=1000), Whole] | None = None
-    """Env steps per agent step. Unset: by domain, and 1 for Gymnasium envs."""
+    """Env steps per agent step. Unset: from the protocol, and 1 for Gymnasium envs."""
     time_limit: Count = 10_000
     """Env steps after which an episode is cut, if the env has not ended it."""
     steps: Count | None = None

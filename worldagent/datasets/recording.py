@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from worldagent.atomic import write_text_atomically
+from worldagent.config.former import FORMER_DEFAULTS
 from worldagent.config.merge import labelled, validate, values_of
 from worldagent.config.resolve import render_size, resolve
 from worldagent.config.schema import Config
@@ -15,7 +16,7 @@ FILE_NAME = "recording.json"
 FORMAT_VERSION = 1
 MAX_BYTES = 64 * 1024
 TASK = ("domain", "task", "env")
-_PICTURE = ("pixels.camera", "pixels.rendering", "pixels.render_size", "distract")
+_PICTURE = ("pixels.camera", "pixels.zoom", "pixels.rendering", "pixels.render_size", "distract")
 _DISTRACTION = ("distraction.kinds", "distraction.dynamic")
 _NAMES = (*TASK, "action_repeat", "time_limit", "pixels.source", *_PICTURE, *_DISTRACTION)
 
@@ -59,5 +60,7 @@ def read_recording(folder: Path) -> Recording | None:
             f"{FORMAT_VERSION}; upgrade worldagent"
         )
     known = {name: stored[name] for name in _NAMES if stored.get(name) is not None}
+    if "pixels.camera" in known:
+        known.setdefault("pixels.zoom", FORMER_DEFAULTS["pixels.zoom"])
     values = values_of(validate(labelled(known, str(path))))
     return {name: values[name] for name in known}

@@ -44,12 +44,16 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         domain: str,
         task: str,
         camera_id: int,
+        zoom: float,
         video: Picture,
         distractions: Distractions | None,
     ) -> None:
         self._distractions = distractions
         self._env = suite.load(domain, task, task_kwargs={"random": 0})
         self.physics = self._env.physics
+        if zoom != 1:
+            half_angles = np.radians(self.physics.model.cam_fovy) / 2
+            self.physics.model.cam_fovy[:] = 2 * np.degrees(np.arctan(np.tan(half_angles) / zoom))
         self._camera_id = camera_id
         self._video = video
         self._cameras: dict[Picture, Camera] = {}

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from worldagent.config.resolve import action_repeat, camera, render_size
+from worldagent.config.resolve import action_repeat, camera, render_size, zoom
 from worldagent.config.schema import Config
 from worldagent.envs.actions import RepeatedUnitActions
 from worldagent.envs.gymnasium_envs import check_api, make_by_id
@@ -102,7 +102,9 @@ def _control_suite(
     elif (domain, config.task) == ("quadruped", "escape"):
         require_renderer("quadruped-escape")
     distractions = None if config.distract == "none" else Distractions(config, held_out=held_out)
-    env = ControlSuiteEnv(domain, str(config.task), camera(config), video, distractions)
+    env = ControlSuiteEnv(
+        domain, str(config.task), camera(config), zoom(config), video, distractions
+    )
     picture = Picture(render_size(config), plain=config.pixels.rendering == "fast")
     return env, (lambda _: env.look(picture)) if config.observation == "pixels" else None
 

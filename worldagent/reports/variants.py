@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from worldagent.config.merge import values_of
-from worldagent.config.resolve import action_repeat, camera, discount, resolve
+from worldagent.config.merge import replace, values_of
+from worldagent.config.resolve import action_repeat, camera, discount, resolve, zoom
 from worldagent.config.schema import Config
 from worldagent.reports.runs import Run
 from worldagent.runs.folder import file_name
@@ -93,7 +93,7 @@ def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
                 shown[name] = _BY_TASK
         if run.config.data:
             shown["replay.capacity"] = _BY_TASK
-        for name in ("action_repeat", "sac.discount", "pixels.camera"):
+        for name in ("action_repeat", "sac.discount", "pixels.camera", "pixels.zoom"):
             on_purpose = label and (label, name, values[run][name]) in chosen
             if not (on_purpose or name in _unusual(run.config)):
                 shown[name] = _BY_TASK
@@ -102,10 +102,11 @@ def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
 
 
 def _unusual(config: Config) -> list[str]:
-    bare = Config(domain=config.domain)
+    bare = replace(config, dict.fromkeys(("action_repeat", "pixels.camera", "pixels.zoom")))
     usual = {
         "action_repeat": action_repeat(config) == action_repeat(bare),
-        "sac.discount": discount(config) == discount(Config(action_repeat=action_repeat(config))),
+        "sac.discount": discount(config) == discount(replace(config, {"sac.discount": None})),
         "pixels.camera": camera(config) == camera(bare),
+        "pixels.zoom": zoom(config) == zoom(bare),
     }
     return [name for name, is_usual in usual.items() if not is_usual]

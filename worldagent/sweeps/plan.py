@@ -9,7 +9,7 @@ from pathlib import Path
 
 from worldagent.config.former import FORMER_DEFAULTS
 from worldagent.config.idle import check_flags_act
-from worldagent.config.merge import Setting, Settings, differences, replace, validate
+from worldagent.config.merge import Setting, Settings, differences, labelled, validate
 from worldagent.config.resolve import task_name
 from worldagent.config.schema import Config
 from worldagent.errors import UserError, notify
@@ -69,8 +69,11 @@ def _keep_former_defaults(
         changed = differences(RunFolder(folder).read_config(), config)
     except UserError:  # There is no run yet, or one whose job will say what is wrong with it.
         return config
-    for name, former in FORMER_DEFAULTS.items():
-        if name not in given and name in changed and changed[name][0] == former:
-            say(f"Runs that began with {name} {former} keep it.")
-            config = replace(config, {name: former})
-    return config
+    kept = {
+        name: former
+        for name, former in FORMER_DEFAULTS.items()
+        if name not in given and name in changed and changed[name][0] == former
+    }
+    for name, former in kept.items():
+        say(f"Runs that began with {name} {former} keep it.")
+    return settle(validate(given | labelled(kept, str(folder))), say) if kept else config

@@ -30,7 +30,9 @@ NETWORK_SETTINGS = (
     "sac.bins", "sac.discount", "sac.n_step",
 )  # fmt: skip
 HEAD_SETTINGS = ("imitation.", "diffusion.")
-_PROTOCOL_SETTINGS = ("domain", "task", "action_repeat", "time_limit", "pixels.", "distract")
+_PROTOCOL_SETTINGS = (
+    "domain", "task", "protocol", "action_repeat", "time_limit", "pixels.", "distract",
+)  # fmt: skip
 
 
 def settle(config: Config, say: Callable[[str], None] = notify) -> Config:

@@ -1,0 +1,24 @@
+"""How each dm_control domain is stepped and filmed. Nothing else differs between tasks."""
+
+from typing import NamedTuple
+
+
+class Protocol(NamedTuple):
+    action_repeat: int = 4
+    camera: int = 0
+    zoom: float = 1.0
+
+
+# Domains that are not listed take the defaults above.
+PUBLISHED = {
+    "cartpole": Protocol(action_repeat=8),
+    "finger": Protocol(action_repeat=2),
+    "quadruped": Protocol(camera=2),
+    "walker": Protocol(action_repeat=2),
+}
+TUNED = PUBLISHED | {
+    "cartpole": Protocol(action_repeat=8, camera=1),
+    "finger": Protocol(action_repeat=1, zoom=1.3),
+    "reacher": Protocol(action_repeat=8, zoom=1.3),
+    "walker": Protocol(zoom=1.3),
+}
