@@ -1,6 +1,7 @@
 """Our default, the conventional baseline and Stable-Baselines3, in turn, for equal minutes.
 
-Run it on an idle machine. It needs the `benchmarks` extra.
+Run it on an idle machine. It needs the `benchmarks` extra. Further flags of `train` go to our
+default alone.
 """
 
 import argparse
@@ -58,14 +59,16 @@ def main() -> None:
     for name, default in shared.items():
         parser.add_argument(f"--{name}", default=default, help=f"Default: {default}.")
     parser.add_argument("--logdir", type=Path, default=Path("logs/side_by_side"))
-    args = vars(parser.parse_args())
+    known, train_flags = parser.parse_known_args()
+    args = vars(known)
     flags = [f"--{name}={args[name]}" for name in shared]
 
     print("| Agent | Env steps | Steps a second | Updates a second | Peak memory | Return |")
     print("|---|---|---|---|---|---|")
     for name, command in CONTENDERS.items():
         folder = args["logdir"] / name
-        memory = peak_memory([*command, *flags, f"--logdir={folder}"])
+        own_flags = train_flags if name == "default" else []
+        memory = peak_memory([*command, *flags, *own_flags, f"--logdir={folder}"])
         rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
         steps, updates = learning_rates(rows)
         print(
