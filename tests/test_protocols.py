@@ -93,13 +93,13 @@ def test_episodes_bring_their_zoom_and_older_ones_have_none(cli):
 
 
 def forget_protocols(run):
-    """Make a run look as if it were stored before these two settings existed."""
+    """Make a run look as if it were stored before these settings existed."""
     config, saved = (
         yaml.safe_load((run / "config.yaml").read_text()),
         torch.load(run / "checkpoint.pt"),
     )
     for each in (config, saved["config"]):
-        del each["protocol"], each["pixels"]["zoom"]
+        del each["protocol"], each["pixels"]["zoom"], each["model"]["full_horizon_share"]
     (run / "config.yaml").write_text(yaml.safe_dump(config))
     torch.save(saved, run / "checkpoint.pt")
 
@@ -122,6 +122,7 @@ def test_a_run_from_before_protocols_keeps_its_pictures_and_its_place_in_a_sweep
     assert code == 0 and output.endswith("1 skipped\n")
     assert cli("train", "--resume", run, "--steps", 32)[0] == 0
     assert stored_protocol(run) == FORMER_WALKER
+    assert RunFolder(run).read_config().model.full_horizon_share == 0
 
 
 @pytest.mark.parametrize("flag", [("--protocol", "published"), ("--pixels.zoom", 2)])

@@ -6,6 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from worldagent import Config
+from worldagent.build import build_sampler
 from worldagent.data.ranking import RankedRows
 from worldagent.data.replay import Replay
 from worldagent.data.sampler import PARTNER_GAPS, BatchShape, Sampler
@@ -78,6 +80,21 @@ def test_every_transition_and_every_offset_is_drawn():
     batch = sample(replay, size=512)
     assert set(batch.future.reward[0].tolist()) == {1, 3, 4, 5, 6, 7, 9, 10}
     assert set(batch.later_offset[0].tolist()) == {1, 2, 3}
+
+
+@pytest.mark.parametrize(
+    ("share", "expected"), [(0, [4, 4, 4]), (0.75, [1, 1, 10]), (1, [0, 0, 12])]
+)
+def test_a_share_of_the_targets_lies_the_whole_horizon_ahead(share, expected):
+    replay = Replay(SPEC, 64)
+    fill(replay, [1, 20, 2])
+    config = Config(model={"full_horizon_share": share}, training={"batch_size": 8192})
+    batch = build_sampler(config, replay, torch.device("cpu")).sample()
+    offset, longest = batch.later_offset[0], batch.future.valid.sum(0)
+    assert (offset <= longest).all()
+    whole = offset[longest == 3]
+    twelfths = 12 * whole.bincount()[1:] / len(whole)
+    assert twelfths.tolist() == pytest.approx(expected, abs=0.25)
 
 
 def test_each_stack_is_shifted_whole_and_on_its_own():

@@ -165,7 +165,8 @@ def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampl
     if config.imitates:
         chunk = config.diffusion.chunk if config.imitation.head == "diffusion" else 1
         shape = BatchShape(size, horizon=chunk, n_step=0, warmup=0)
-    shape = replace(shape, paired=config.encoder.club_form == "episode")
+    paired = config.encoder.club_form == "episode"
+    shape = replace(shape, paired=paired, full_horizon_share=config.model.full_horizon_share)
     seed = derive_seed(config.seed, "sampler")
     bias = config.offline.return_bias if config.data and not config.imitates else 0
     ranked = RankedRows(replay, bias) if bias else None

@@ -25,13 +25,15 @@ class BatchShape:
     n_step: int  # 0 where no loss needs a later observation
     warmup: int
     paired: bool = False  # The second half lies in the first half's episodes, in order.
+    full_horizon_share: float = 0.0
 
 
 class Sampler:
     """Transitions start a window equally often, unless `ranked`. Steps past an end are masked.
 
     The later observation lies a random 1 to `horizon` steps ahead. So every step of an open-loop
-    prediction gets a target, at the price of one encoded observation.
+    prediction gets a target, at the price of one encoded observation. A share of the windows
+    takes the whole horizon, since longer returns lean less on a noisy latent's value.
     """
 
     def __init__(
@@ -105,6 +107,9 @@ class Sampler:
         if not shape.n_step:
             return np.empty((0, shape.size), np.int64)
         offset = np.minimum(self._random.integers(1, shape.horizon + 1, shape.size), longest)
+        if shape.full_horizon_share:  # Without it, stored runs resume with the same draws.
+            is_full = self._random.random(shape.size) < shape.full_horizon_share
+            offset = np.where(is_full, longest, offset)
         for_critics = [np.minimum(offset, shape.n_step)] if shape.horizon > shape.n_step else []
         return np.stack([*for_critics, offset])
 

@@ -21,6 +21,7 @@ OFFLINE_DEFAULTS = {
     "checkpoint.every": 1000,
     "training.learning_rate": "exponential(1.5e-3, 2e-4, 5e3)",
     "imagination.weight": 0.5,
+    "model.full_horizon_share": 0.0,
 }
 # What the shapes and meanings of weights depend on.
 NETWORK_SETTINGS = (
