@@ -20,8 +20,8 @@ def main() -> None:
             curves[row["task"]][row["seed"]][int(row["env_steps"])] = float(row["return"])
     published = read_references(ROOT / "benchmarks/published.csv")
 
-    figure = Figure(figsize=(9, 4.8), layout="constrained")
-    panels = figure.subplots(2, 3, sharex=True, sharey=True)
+    figure = Figure(figsize=(10, 5.2), layout="constrained")
+    panels = figure.subplots(2, 3, sharey=True)
     for axes, (task, seeds) in zip(panels.flat, curves.items(), strict=True):
         for seed, returns in seeds.items():
             axes.plot(returns.keys(), returns.values(), ".-", label=f"worldagent, seed {seed}")
@@ -35,7 +35,8 @@ def main() -> None:
         axes.grid(alpha=0.25)
     figure.supxlabel("Env steps", fontsize="medium")
     figure.supylabel("Evaluation return", fontsize="medium")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    fullest = max(panels.flat, key=lambda axes: len(axes.lines))
+    figure.legend(*fullest.get_legend_handles_labels(), loc="outside upper center", ncols=5)
     figure.savefig(ROOT / "docs/images/six-tasks.png", dpi=100)
 
 
