@@ -20,7 +20,7 @@ def main() -> None:
             curves[row["task"]][row["seed"]][int(row["env_steps"])] = float(row["return"])
     published = read_references(ROOT / "benchmarks/published.csv")
 
-    figure = Figure(figsize=(10, 5.2), layout="constrained")
+    figure = Figure(figsize=(10, 5.8), layout="constrained")
     panels = figure.subplots(2, 3, sharey=True)
     for axes, (task, seeds) in zip(panels.flat, curves.items(), strict=True):
         for seed, returns in seeds.items():
@@ -36,7 +36,7 @@ def main() -> None:
     figure.supxlabel("Env steps", fontsize="medium")
     figure.supylabel("Evaluation return", fontsize="medium")
     fullest = max(panels.flat, key=lambda axes: len(axes.lines))
-    figure.legend(*fullest.get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    figure.legend(*fullest.get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.savefig(ROOT / "docs/images/six-tasks.png", dpi=100)
 
 
