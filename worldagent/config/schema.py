@@ -147,8 +147,8 @@ class ModelConfig(Section):
     horizon: Horizon = 3
     """Longest open-loop prediction in training, in agent steps."""
     full_horizon_share: Fraction = 0.75
-    """Share of the model's and critics' targets that lie the whole horizon ahead. The others lie a
-    random 1 to `horizon` steps ahead."""
+    """Share of the targets that lie the whole horizon ahead. The others lie a random 1 to `horizon`
+    steps ahead. The critics' targets follow, up to sac.n_step."""
     warmup: Annotated[int, Field(ge=0, le=32), Whole] = 0
     """Real steps that the GRU reads before it predicts."""
     coarse_stride: Horizon = 1
