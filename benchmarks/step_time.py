@@ -13,7 +13,7 @@ from worldagent.agents.base import Agent
 from worldagent.cli.parser import Parser, at_least
 from worldagent.cli.settings import add_setting_flags, file_settings, flag_settings
 from worldagent.config.merge import validate
-from worldagent.config.resolve import action_repeat, task_name
+from worldagent.config.resolve import action_repeat, agent_steps_per_update, task_name
 from worldagent.config.schema import Config
 from worldagent.data.replay import Replay
 from worldagent.envs.make import make_env, spec_of
@@ -97,7 +97,7 @@ def main() -> None:
     for cycle in range(-WARM_UP_CYCLES, args.updates):
         if cycle == 0:
             watch.seconds.clear()
-        for _ in range(config.training.update_every):
+        for _ in range(agent_steps_per_update(config)):
             action = act(obs)
             obs, reward, terminated, truncated, _ = step(action)
             replay.add(action, reward, obs, terminal=terminated)
@@ -115,7 +115,7 @@ def main() -> None:
 
 
 def report(config: Config, seconds: dict[str, float]) -> None:
-    env_steps, total = config.training.update_every * action_repeat(config), sum(seconds.values())
+    env_steps, total = agent_steps_per_update(config) * action_repeat(config), sum(seconds.values())
     print(f"one update and its {env_steps} env steps:")
     for part in ("physics", "render", "act", "sample", "update"):
         print(f"{part:>9}{1000 * seconds[part]:7.2f} ms{seconds[part] / total:6.0%}")

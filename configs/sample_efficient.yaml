@@ -1,4 +1,5 @@
-# Three times the default's updates per step, for when steps are dearer than minutes.
+# An update at every agent step, up to 25,000 in 100k steps: for when steps are dearer than minutes.
 training:
-  update_every: 2
+  update_every: 1
+  min_update_gap: 4
   learning_rate: exponential(1.5e-3, 5e-4, 1e5)

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import torch
 import yaml
-from helpers import TESTS
+from helpers import TESTS, rows
 
 import worldagent
 from worldagent import Config
@@ -50,6 +50,19 @@ def stored_protocol(run):
 def test_the_protocol_fills_in_what_the_user_left_unset(settings, expected):
     task = {"task": "walk"} if "domain" in settings else {}
     assert protocol_of(Config(**settings, **task)) == expected
+
+
+@pytest.mark.parametrize(
+    ("repeat", "every", "gap", "updates"),
+    [(1, 1, 1, 12), (1, 1, 4, 3), (3, 1, 4, 6), (8, 1, 4, 12), (2, 6, 4, 2)],
+)
+def test_updates_keep_the_longer_of_their_two_intervals(repeat, every, gap, updates, cli):
+    random_agent_steps, learning_agent_steps = 12, 12
+    flags = ["--steps", (random_agent_steps + learning_agent_steps) * repeat, "--time-limit", 64]
+    flags += ["--action-repeat", repeat, "--explore.random-agent-steps", random_agent_steps]
+    flags += ["--training.update-every", every, "--training.min-update-gap", gap]
+    assert cli("train", *WALKER, *QUICK, *flags, "--logdir", "run")[0] == 0
+    assert rows("run")[-1]["updates"] == updates
 
 
 def test_the_manual_has_the_tuned_table():

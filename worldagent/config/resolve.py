@@ -1,5 +1,7 @@
 """Defaults that depend on the task or on other settings."""
 
+import math
+
 from worldagent.config.merge import replace
 from worldagent.config.protocols import PUBLISHED, TUNED, Protocol
 from worldagent.config.schedule import Schedule
@@ -31,6 +33,11 @@ def _protocol(config: Config) -> Protocol:
 
 def action_repeat(config: Config) -> int:
     return config.action_repeat or _protocol(config).action_repeat
+
+
+def agent_steps_per_update(config: Config) -> int:
+    shortest = math.ceil(config.training.min_update_gap / action_repeat(config))
+    return max(config.training.update_every, shortest)
 
 
 def discount(config: Config) -> Schedule:

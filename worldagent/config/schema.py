@@ -86,6 +86,8 @@ class TrainingConfig(Section):
     """Windows in an update."""
     update_every: Count = 6
     """Agent steps between updates."""
+    min_update_gap: Count = 1
+    """Fewest env steps between updates. It bounds the cost of tasks with a short action repeat."""
     learning_rate: FractionSchedule = "exponential(1.5e-3, 5e-4, 4e5)"
     """Adam's rate. Takes a schedule."""
     tau: Fraction = 0.03

@@ -1,5 +1,6 @@
 """Learning from experience as it is collected."""
 
+from worldagent.config.resolve import agent_steps_per_update
 from worldagent.loops.base import Loop, Parts
 from worldagent.loops.collector import Collector
 from worldagent.types import StateDict
@@ -22,7 +23,7 @@ class OnlineLoop(Loop):
         config, counts = self.config, self.collector.counts
         episode_return = self.collector.step()
         learning_steps = counts.agent_steps - config.explore.random_agent_steps
-        if learning_steps > 0 and learning_steps % config.training.update_every == 0:
+        if learning_steps > 0 and learning_steps % agent_steps_per_update(config) == 0:
             self._update()
         if episode_return is not None:
             self._latest_returns["return"] = episode_return
