@@ -30,19 +30,23 @@ def crop(stacks: Tensor, random: np.random.Generator, share: float) -> Tensor:
     """Cut away up to `share` of the side, and enlarge the square that is left."""
     cut = random.uniform(0, share, (len(stacks), 1))
     centre = cut * random.uniform(-1, 1, (len(stacks), 2))
-    return _warp(stacks, (1 - cut[..., None]) * np.eye(2), centre, "border")
+    return _warp(stacks, (1 - cut[..., None]) * np.eye(2), centre)
 
 
 def rotate(stacks: Tensor, random: np.random.Generator, degrees: float) -> Tensor:
     angle = np.radians(random.uniform(-degrees, degrees, len(stacks)))
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    return _warp(stacks, turn.transpose(2, 0, 1), np.zeros((len(stacks), 2)), "border")
+    return _warp(stacks, turn.transpose(2, 0, 1), np.zeros((len(stacks), 2)))
 
 
 def translate(stacks: Tensor, random: np.random.Generator, pixels: float) -> Tensor:
     """Move by whole pixels over a black ground."""
-    moves = random.integers(-int(pixels), int(pixels) + 1, (len(stacks), 2))
-    return _warp(stacks, np.eye(2), 2 * moves / stacks.shape[2], "zeros")
+    margin, (size, colours) = int(pixels), stacks.shape[-2:]
+    left, top = torch.from_numpy(random.integers(-margin, margin + 1, (len(stacks), 2)).T + margin)
+    # With a row's pixels as one axis, whole rows are copied at a time.
+    ground = functional.pad(stacks.flatten(3), [margin * colours] * 2 + [margin] * 2)
+    windows = ground.unfold(2, size, 1).unfold(3, size * colours, colours)
+    return windows[torch.arange(len(stacks)), :, top, left].reshape(stacks.shape)
 
 
 def shuffle_quadrants(stacks: Tensor, random: np.random.Generator, chance: float) -> Tensor:
@@ -64,7 +68,7 @@ def scale_intensity(stacks: Tensor, random: np.random.Generator, std: float) -> 
     return _to_bytes(stacks * torch.from_numpy(gain).to(stacks.device))
 
 
-def _warp(stacks: Tensor, linear: np.ndarray, offset: np.ndarray, outside: str) -> Tensor:
+def _warp(stacks: Tensor, linear: np.ndarray, offset: np.ndarray) -> Tensor:
     """The point p, in a frame from -1 to 1, takes its colour from linear @ p + offset."""
     matrices = np.empty((len(stacks), 2, 3), np.float32)
     matrices[..., :2], matrices[..., 2] = linear, offset
@@ -72,7 +76,7 @@ def _warp(stacks: Tensor, linear: np.ndarray, offset: np.ndarray, outside: str) 
     grid = functional.affine_grid(
         torch.from_numpy(matrices).to(stacks.device), list(planes.shape), align_corners=False
     )
-    warped = functional.grid_sample(planes, grid, padding_mode=outside, align_corners=False)
+    warped = functional.grid_sample(planes, grid, padding_mode="border", align_corners=False)
     return _to_bytes(warped).unflatten(1, (stacks.shape[1], -1)).movedim(2, -1).contiguous()
 
 
