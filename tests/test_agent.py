@@ -166,6 +166,7 @@ LEARNING = {"training__update_every": 1, "training__batch_size": 32, "eval__epis
     [
         {},
         {"encoder__network": "resnet", "imagination__weight": 0.5},
+        {"encoder__network": "palette"},
         {"encoder__network": "plain", "encoder__club_form": "episode", "encoder__club_budget": 1},
     ],
 )

@@ -31,7 +31,7 @@ class OwnUnits(Dot):
         return super().step(action[0])
 
 
-@pytest.mark.parametrize("network", ["patches", "resnet"])
+@pytest.mark.parametrize("network", ["patches", "resnet", "palette"])
 def test_the_graph_acts_as_the_actor_does_in_the_envs_own_units(cli, network):
     run = worldagent.train(tiny(action_repeat=2, steps=200, encoder__network=network), OwnUnits)
     assert cli("export", run / "checkpoint.pt", "--out", "out/policy.onnx")[0] == 0

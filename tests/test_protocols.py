@@ -142,3 +142,22 @@ def test_a_run_from_before_protocols_keeps_its_pictures_and_its_place_in_a_sweep
 def test_a_gymnasium_env_has_no_protocol(flag, cli):
     code, _, error = cli("train", "--env", "toys:Dot-v0", *flag)
     assert code == 2 and "no effect on Gymnasium envs" in error
+
+
+def test_the_distracted_presets_encoder_gives_way_to_an_existing_run(cli):
+    def frames_of(run):
+        config = RunFolder(Path(run)).read_config()
+        return config.encoder.network, config.pixels.size
+
+    preset = [*QUICK, "--config", "distracted"]
+    run = "s/default/walker-walk/seed0"
+    backgrounds = ["--distract", "hard", "--distraction.kinds", "background"]
+    assert cli("train", *WALKER, *QUICK, *backgrounds, "--logdir", run)[0] == 0
+    assert cli("train", *WALKER, *preset, "--init", run, "--logdir", "child")[0] == 0
+    code, output, _ = cli("sweep", "--tasks", "walker-walk", "--seeds", 0, *preset, "--logdir", "s")
+    assert code == 0 and output.endswith("1 skipped\n")
+    assert cli("train", "--resume", run, *preset, "--steps", 32)[0] == 0
+    assert frames_of(run) == frames_of("child") == ("patches", 32)
+
+    assert cli("train", *WALKER, *preset, "--logdir", "new")[0] == 0
+    assert frames_of("new") == ("palette", 48)

@@ -28,6 +28,7 @@ from worldagent.models.diffusion import DiffusionHead
 from worldagent.models.encoder import Encoder, PixelEncoder, StateEncoder
 from worldagent.models.heads import MixtureHead, PolicyHead
 from worldagent.models.networks import HeadNetworks, ModelNetworks, Networks
+from worldagent.models.palette import PaletteEncoder
 from worldagent.models.patches import PatchEncoder
 from worldagent.models.resnet import ResNetEncoder
 from worldagent.models.reward_scale import MAX_REWARD, RewardScale
@@ -43,7 +44,12 @@ from worldagent.policies.planning import PlanningPolicy
 from worldagent.seeds import derive_seed
 from worldagent.types import EnvSpec, Policy, StateDict
 
-PIXEL_ENCODERS = {"patches": PatchEncoder, "plain": PixelEncoder, "resnet": ResNetEncoder}
+PIXEL_ENCODERS = {
+    "patches": PatchEncoder,
+    "plain": PixelEncoder,
+    "resnet": ResNetEncoder,
+    "palette": PaletteEncoder,
+}
 
 
 def build_networks(config: Config, spec: EnvSpec, device: torch.device) -> Networks:

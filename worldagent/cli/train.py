@@ -6,6 +6,7 @@ from pathlib import Path
 from worldagent.cli.settings import add_setting_flags, file_settings, flag_settings
 from worldagent.config.idle import check_flags_act
 from worldagent.config.merge import validate
+from worldagent.config.presets import weigh_suggestions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings = file_settings(args.config) | flag_settings(args)
+    settings = weigh_suggestions(settings, resuming=bool(args.resume))
     given = None if args.resume else validate(settings)
 
     from worldagent.training import session

@@ -39,7 +39,7 @@ def read(path: Path) -> Settings:
         settings[name] = setting
     if settings.keys() >= _STORED_KEYS:
         settings = labelled(FORMER_DEFAULTS, str(path)) | settings
-    version, origin = settings.pop("format_version", (FORMAT_VERSION, ""))
+    version, origin, _ = settings.pop("format_version", Setting(FORMAT_VERSION, ""))
     if str(version) != str(FORMAT_VERSION):
         raise UserError(
             f"{origin}: config format {version} is unknown to this worldagent, which reads "

@@ -17,9 +17,9 @@ _REINFORCEMENT_ONLY = (
 
 def check_flags_act(configs: Sequence[Config], flags: Settings) -> None:
     """In a sweep it is enough that a flag acts on one run."""
-    for name, (_, flag) in flags.items():
+    for name, flag in flags.items():
         if all(reasons := [_why_idle(config, name) for config in configs]):
-            raise UserError(f"{flag}: {name} has no effect {reasons[0]}; leave it out")
+            raise UserError(f"{flag.origin}: {name} has no effect {reasons[0]}; leave it out")
 
 
 def _why_idle(config: Config, name: str) -> str | None:

@@ -13,6 +13,7 @@ from worldagent.errors import UserError, unknown
 class Setting(NamedTuple):
     value: Any
     origin: str  # where the user wrote it, for error messages
+    suggested: bool = False  # by a preset; see presets.py
 
 
 Settings = dict[str, Setting]
@@ -59,7 +60,7 @@ def validate(settings: Settings, base: Config | None = None) -> Config:
     if base is not None:
         settings = labelled(values_of(base) | {"logdir": base.logdir}, "config") | settings
     nested: dict[str, Any] = {}
-    for name, (value, origin) in settings.items():
+    for name, (value, origin, _) in settings.items():
         if name not in FIELDS:
             raise UserError(f"{origin}: {unknown('setting', name, FIELDS)}")
         section, _, field = name.rpartition(".")
@@ -80,9 +81,9 @@ def _explain(error: ValidationError, settings: Settings) -> UserError:
     path = [str(part) for part in problem["loc"]]
     for name in (".".join(path[:2]), ".".join(path[:1])):
         if name in settings:
-            value, origin = settings[name]
+            value, origin, _ = settings[name]
             return UserError(f"{origin}: {name} is {value!r:.60}: {reason[0].lower()}{reason[1:]}")
-    origins = {origin for name, (_, origin) in settings.items() if name in reason}
+    origins = {each.origin for name, each in settings.items() if name in reason}
     return UserError(f"{reason} (see {'; '.join(sorted(origins))})" if origins else reason)
 
 

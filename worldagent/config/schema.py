@@ -104,9 +104,10 @@ class ExploreConfig(Section):
 
 
 class EncoderConfig(Section):
-    network: Literal["patches", "plain", "resnet"] = "patches"
+    network: Literal["patches", "plain", "resnet", "palette"] = "patches"
     """patches: 4 x 4 patches and one convolution, the fastest. plain: convolutions, by `strides`.
-    resnet: residual blocks with GroupNorm, as many as the frame's size needs."""
+    resnet: residual blocks with GroupNorm, as many as the frame's size needs. palette: patches of a
+    learned score for each pixel's colour, for busy backgrounds."""
     channels: Width = 32
     """Channels of each convolution."""
     strides: Annotated[tuple[Stride, ...], Field(max_length=16), OneOrMany] = (2, 1)

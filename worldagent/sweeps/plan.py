@@ -10,6 +10,7 @@ from pathlib import Path
 from worldagent.config.former import FORMER_DEFAULTS
 from worldagent.config.idle import check_flags_act
 from worldagent.config.merge import Setting, Settings, differences, labelled, validate
+from worldagent.config.presets import weigh_suggestions
 from worldagent.config.resolve import task_name
 from worldagent.config.schema import Config
 from worldagent.errors import UserError, notify
@@ -41,7 +42,7 @@ def plan_jobs(
         itertools.product(*axes), (variants or {"": {}}).items(), itertools.product(*grid.values())
     ):
         point = dict(zip(grid, values, strict=True))
-        settings = (
+        settings = weigh_suggestions(
             files | variant | flags | {k: v for each in chosen for k, v in each.items()} | point
         )
         config = settle(validate(settings), say_once)
@@ -74,6 +75,7 @@ def _keep_former_defaults(
         for name, former in FORMER_DEFAULTS.items()
         if name not in given and name in changed and changed[name][0] == former
     }
+    kept |= {name: changed[name][0] for name in changed if name in given and given[name].suggested}
     for name, former in kept.items():
         say(f"Runs that began with {name} {former} keep it.")
     return settle(validate(given | labelled(kept, str(folder))), say) if kept else config

@@ -1,0 +1,91 @@
+"""An encoder that first learns which colours matter, for frames with a busy background."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from worldagent.config.schema import EncoderConfig
+from worldagent.models.encoder import PixelEncoder, frame_mixing
+from worldagent.models.patches import GAIN, PATCH, PatchEncoder, cut_patches
+
+TABLE_BITS = 12
+WIDTH = 32
+MIN_POOLED_SIDE = 24  # px
+
+
+class PaletteEncoder(PixelEncoder):
+    @staticmethod
+    def first_layer(shape: tuple[int, ...], channels: int) -> tuple[nn.Module, int]:
+        embedding = PaletteEmbedding(shape, channels)
+        return embedding, shape[1] // embedding.pool // PATCH
+
+    @staticmethod
+    def layers(config: EncoderConfig, side: int) -> tuple[list[nn.Module], int]:
+        return PatchEncoder.layers(config, side)
+
+    def feature_maps(self, obs: Tensor) -> list[Tensor]:
+        """The first are the scores of each frame's pixels."""
+        embedding = self.convolutions[0]
+        assert isinstance(embedding, PaletteEmbedding)
+        return [embedding.palette(obs), *super().feature_maps(obs)]
+
+
+class PaletteEmbedding(nn.Linear):
+    """Reads each patch of the newest frame's scores, and of their differences.
+
+    Scores are averaged down, not pixels: a thin limb would take on the background's colour.
+    """
+
+    mixing: Tensor
+
+    def __init__(self, shape: tuple[int, ...], channels: int) -> None:
+        stack, side, _, colours = shape
+        super().__init__(stack * PATCH**2, channels)
+        self.palette = Palette(colours)
+        self.pool = max(1, side // MIN_POOLED_SIDE)
+        mixing = 255 * GAIN * frame_mixing(stack)  # Scores span 1, where pixels span 255.
+        self.register_buffer("mixing", mixing[..., None], persistent=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        """From uint8 [B, stack, height, width, colours] to [B, channels, rows, columns]."""
+        by_frame = (self.weight.unflatten(1, (len(self.mixing), 1, -1)) * self.mixing).sum(1)
+        scores = functional.avg_pool2d(self.palette(input), self.pool)
+        patches = cut_patches(scores[..., None])
+        return functional.linear(patches, by_frame.flatten(1), self.bias).permute(0, 3, 1, 2)
+
+
+class Palette(nn.Module):
+    """From pixels [..., colours] to how much each matters, [...] in (0, 1).
+
+    A small network scores a table of colours, and the many pixels only look theirs up.
+    """
+
+    table: Tensor
+
+    def __init__(self, colours: int) -> None:
+        super().__init__()
+        self.bits = min(8, TABLE_BITS // colours)
+        centres = (torch.arange(2**self.bits) + 0.5) * 2 ** (8 - self.bits)
+        table = torch.cartesian_prod(*[centres] * colours).reshape(-1, colours)
+        self.register_buffer("table", table, persistent=False)
+        self.layers = nn.Sequential(
+            nn.Linear(colours, WIDTH),
+            nn.ReLU(),
+            nn.Linear(WIDTH, WIDTH),
+            nn.ReLU(),
+            nn.Linear(WIDTH, 1),
+        )
+
+    def score(self, colours: Tensor) -> Tensor:
+        # The two gains let it draw a sharp border around a colour early in a run.
+        logits: Tensor = self.layers(3 * (colours / 128 - 1))[..., 0]
+        return (2 * logits.float()).sigmoid()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        if pixels.requires_grad:  # Saliency needs a slope, which a table lacks.
+            return self.score(pixels)
+        index, *levels = (pixels.int() // 2 ** (8 - self.bits)).unbind(-1)
+        for level in levels:
+            index = index * 2**self.bits + level
+        # Unlike indexing, gather sums its gradient in a fixed order on any number of threads.
+        return self.score(self.table).gather(0, index.flatten().long()).view(index.shape)
