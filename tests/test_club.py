@@ -6,7 +6,13 @@ from helpers import CPU, rows, same_weights, tiny
 from toys import Dot
 
 import worldagent
-from worldagent.learners.club import MAX_LOG_FACTOR, Budget, ClubLoss, EpisodeClubLoss
+from worldagent.learners.club import (
+    MAX_LOG_FACTOR,
+    Budget,
+    ClubLoss,
+    CorrelationClubLoss,
+    EpisodeClubLoss,
+)
 from worldagent.learners.scheduled import Scheduled
 from worldagent.ops.distributions import sample
 from worldagent.types import Gaussian
@@ -38,6 +44,35 @@ def test_the_episode_form_drops_what_partners_share_where_the_plain_form_shrinks
     assert pose > 0.9 and colour < 0.5
     (pose, colour), _ = train_gains(ClubLoss(None), weight=0.5)
     assert pose < 0.5 and pose == pytest.approx(colour, abs=0.05)
+
+
+@pytest.mark.parametrize("scale", [0.1, 1])
+def test_the_correlation_form_sums_the_partners_correlations_at_any_scale(scale):
+    correlations = torch.tensor([0.0, 0.5, 0.9])
+    first, fresh = torch.randn(2, 20_000, 3)
+    second = correlations * first + (1 - correlations**2).sqrt() * fresh
+    bound, _ = CorrelationClubLoss(None).bound(None, 3 + scale * torch.cat([first, second]))
+    assert bound.item() == pytest.approx(1.4, abs=0.06)
+
+
+def test_the_correlation_form_neither_rewards_opposite_partners_nor_fails_on_a_collapsed_latent():
+    first = torch.randn(16, 4)
+    for latent in (torch.cat([first, -first]), torch.ones(32, 4)):
+        bound, _ = CorrelationClubLoss(None).bound(None, latent.requires_grad_())
+        bound.backward()
+        assert bound == 0 and not latent.grad.any()
+
+
+def test_the_correlation_form_turns_a_latent_from_the_colour_to_the_pose():
+    gains = torch.ones(2, 1, requires_grad=True)
+    optimiser = torch.optim.Adam([gains], 0.02)
+    for _ in range(100):
+        scene = torch.stack([torch.randn(256), torch.randn(128).repeat(2)], -1)
+        optimiser.zero_grad()
+        CorrelationClubLoss(None).bound(None, scene @ gains)[0].backward()
+        optimiser.step()
+    pose, colour = gains.flatten().abs()
+    assert pose > 1 and colour < 0.2
 
 
 def test_the_guess_learns_by_likelihood_alone_and_the_encoder_by_the_bound_alone():
@@ -88,6 +123,7 @@ def test_a_run_with_a_fitted_and_budgeted_bound_resumes_exactly():
     ("flags", "message"),
     [
         ("--encoder.club-form episode --training.batch-size 7", "an even training.batch_size"),
+        ("--encoder.club-form correlation --training.batch-size 7", "correlation needs an even"),
         ("--encoder.club-budget 2 --encoder.club-weight 0", "above 0 to tune"),
     ],
 )

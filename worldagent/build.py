@@ -15,7 +15,7 @@ from worldagent.config.schema import Config, EncoderConfig
 from worldagent.data.ranking import RankedRows
 from worldagent.data.replay import Replay
 from worldagent.data.sampler import BatchShape, Sampler
-from worldagent.learners.club import ClubLoss, EpisodeClubLoss
+from worldagent.learners.club import ClubLoss, CorrelationClubLoss, EpisodeClubLoss
 from worldagent.learners.imagination import Imagination
 from worldagent.learners.latent_losses import NextActionLoss, PastActionLoss
 from worldagent.learners.offline import CautiousImagination
@@ -138,6 +138,8 @@ def _latent_losses(config: Config, spec: EnvSpec, latent_size: int) -> nn.Module
 def _club_loss(config: EncoderConfig, latent_size: int) -> ClubLoss:
     if config.club_form == "episode":
         return EpisodeClubLoss(config.club_budget, latent_size, config.hidden_size)
+    if config.club_form == "correlation":
+        return CorrelationClubLoss(config.club_budget)
     return ClubLoss(config.club_budget)
 
 
@@ -171,7 +173,7 @@ def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampl
     if config.imitates:
         chunk = config.diffusion.chunk if config.imitation.head == "diffusion" else 1
         shape = BatchShape(size, horizon=chunk, n_step=0, warmup=0)
-    paired = config.encoder.club_form == "episode"
+    paired = config.encoder.club_form != "observation"
     shape = replace(shape, paired=paired, full_horizon_share=config.model.full_horizon_share)
     seed = derive_seed(config.seed, "sampler")
     bias = config.offline.return_bias if config.data and not config.imitates else 0

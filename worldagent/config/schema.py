@@ -119,9 +119,9 @@ class EncoderConfig(Section):
     """Size of the latent."""
     club_weight: FractionSchedule = 1e-6
     """Weight of the CLUB bound. Takes a schedule."""
-    club_form: Literal["observation", "episode"] = "observation"
+    club_form: Literal["observation", "episode", "correlation"] = "observation"
     """CLUB bounds what the latent shares with the observation, or with a distant latent of its
-    episode."""
+    episode: by a fitted network (episode), or by their correlation (try a weight of 3e-3)."""
     club_budget: Weight | None = None
     """Nats to which the bound is held, by a weight that tunes itself from club_weight."""
     past_action_weight: Weight = 3.0
@@ -379,8 +379,8 @@ class Config(Section):
             raise ValueError("sac.n_step must not exceed model.horizon")
         if self.model.coarse_stride > self.model.horizon:
             raise ValueError("model.coarse_stride must not exceed model.horizon")
-        if self.encoder.club_form == "episode" and self.training.batch_size % 2:
-            raise ValueError("encoder.club_form episode needs an even training.batch_size")
+        if (form := self.encoder.club_form) != "observation" and self.training.batch_size % 2:
+            raise ValueError(f"encoder.club_form {form} needs an even training.batch_size")
         if self.encoder.club_budget is not None and extremes(self.encoder.club_weight)[1] == 0:
             raise ValueError("encoder.club_budget needs an encoder.club_weight above 0 to tune")
         if self.planner.elites > self.planner.samples:

@@ -13,6 +13,7 @@ from worldagent.types import Batch, Gaussian, Metrics
 
 # How far a budget may move the weight, so that it can come back soon from either end.
 MAX_LOG_FACTOR = math.log(1e4)
+MIN_SPREAD = 1e-3
 
 
 class Budget(nn.Module):
@@ -74,3 +75,17 @@ class EpisodeClubLoss(ClubLoss):
         bound = club_bound(Gaussian(*(each.detach() for each in guessed)), latent)
         # Below zero the encoder would only be fooling a stale guess.
         return bound.clamp(min=0), {"loss/club_fit": fit}
+
+
+class CorrelationClubLoss(ClubLoss):
+    """As EpisodeClubLoss, but the guess is the partner itself, give or take the batch's spread.
+
+    The bound is then the sum of each dimension's correlation between partners. The encoder
+    cannot lower that by shrinking the latent or by outrunning a fitted guess.
+    """
+
+    def bound(self, encoded: Gaussian, latent: Tensor) -> tuple[Tensor, Metrics]:
+        standardised = (latent - latent.mean(0)) / (latent.std(0) + MIN_SPREAD)
+        partner = standardised.roll(len(latent) // 2, 0)
+        guessed = Gaussian(partner, torch.zeros_like(partner))
+        return club_bound(guessed, standardised).clamp(min=0), {}
