@@ -1,11 +1,14 @@
 """The CLUB losses, on latents that are a linear map of a known signal and a known nuisance."""
 
+import numpy as np
 import pytest
 import torch
 from helpers import CPU, rows, same_weights, tiny
 from toys import Dot
 
 import worldagent
+from worldagent import build
+from worldagent.data.replay import Replay
 from worldagent.learners.club import (
     MAX_LOG_FACTOR,
     Budget,
@@ -15,7 +18,7 @@ from worldagent.learners.club import (
 )
 from worldagent.learners.scheduled import Scheduled
 from worldagent.ops.distributions import sample
-from worldagent.types import Gaussian
+from worldagent.types import EnvSpec, Gaussian
 
 
 def scheduled(weight):
@@ -105,6 +108,28 @@ def test_a_budget_stops_pushing_at_its_limit_and_still_comes_back(side):
         for excess in (side, -side)
     ]
     assert slopes == [0, side]
+
+
+@pytest.mark.parametrize(
+    ("form", "loss", "paired"),
+    [
+        ("observation", ClubLoss, False),
+        ("episode", EpisodeClubLoss, True),
+        ("correlation", CorrelationClubLoss, True),
+    ],
+)
+def test_each_form_gets_its_loss_and_partners_if_it_needs_them(form, loss, paired):
+    config = tiny(encoder__club_form=form, training__batch_size=32)
+    spec = EnvSpec(observation_shape=(3, 16, 16, 3), action_size=1, reward_bound=1.0)
+    assert type(build.build_agent(config, spec, CPU).latent_losses["club"]) is loss
+
+    replay, frames = Replay(spec, 2000), np.zeros(spec.observation_shape, np.uint8)
+    for episode in range(8):
+        replay.start_episode(frames)
+        for _ in range(200):
+            replay.add(np.zeros(1), episode, frames, terminal=False)
+    episodes = build.build_sampler(config, replay, CPU.device).sample().future.reward[0]
+    assert torch.equal(*episodes.chunk(2)) == paired
 
 
 def test_a_run_with_a_fitted_and_budgeted_bound_resumes_exactly():
