@@ -4,8 +4,6 @@ distraction:
   kinds: background
 encoder:
   network: palette
-  club_form: correlation
-  club_weight: 5.0e-4
 pixels:
   # The palette tells the body by its colour, which averaging would mix with the background's.
   supersample: 1

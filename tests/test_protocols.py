@@ -161,33 +161,3 @@ def test_the_distracted_presets_encoder_gives_way_to_an_existing_run(cli):
 
     assert cli("train", *WALKER, *preset, "--logdir", "new")[0] == 0
     assert frames_of("new") == ("palette", 48)
-
-
-def club_of(run):
-    encoder = RunFolder(Path(run)).read_config().encoder
-    assert encoder.network == "palette"
-    return encoder.club_form, encoder.club_weight
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "club"),
-    [
-        ([], [], ("correlation", 5e-4)),
-        ([], ["--training.batch-size", 5], ("observation", 1e-6)),
-        ([], ["--encoder.club-weight", 1e-5], ("observation", 1e-5)),
-        ([], ["--encoder.club-form", "episode"], ("episode", 1e-6)),
-        ([], ["--encoder.club-budget", 100], ("observation", 1e-6)),
-        (["--config", "model_free"], [], ("observation", 0)),
-    ],
-)
-def test_the_distracted_presets_club_gives_way_as_a_whole(before, after, club, cli):
-    flags = [*WALKER, *QUICK, *before, "--config", "distracted", *after]
-    assert cli("train", *flags, "--logdir", "run")[0] == 0
-    assert club_of("run") == club
-
-
-def test_a_sweep_keeps_its_club_under_the_distracted_preset(cli):
-    sweep = ["sweep", "--tasks", "walker-walk", "--seeds", 0, *QUICK, "--logdir", "s"]
-    sweep += ["--variant", "busy=distracted"]
-    assert cli(*sweep, "--config", "model_free")[0] == 0
-    assert club_of("s/busy/walker-walk/seed0") == ("observation", 0)

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from worldagent.config.merge import FIELDS, Setting, Settings
-from worldagent.config.presets import overlay, preset_names, read_file_or_preset
+from worldagent.config.presets import preset_names, read_file_or_preset
 
 
 def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str] = ()) -> None:
@@ -52,7 +52,7 @@ def _metavar(field: FieldInfo) -> str:
 
 
 def file_settings(paths: list[Path]) -> Settings:
-    return overlay(*map(read_file_or_preset, paths))
+    return {name: each for path in paths for name, each in read_file_or_preset(path).items()}
 
 
 def flag_settings(args: argparse.Namespace) -> Settings:

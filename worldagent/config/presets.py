@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from worldagent.config import files
-from worldagent.config.merge import Settings, validate
+from worldagent.config.merge import Settings
 from worldagent.errors import unknown
 
 FOLDER = Path(__file__).parent.parent / "presets"
 # What a preset only suggests, so that it combines with runs and data that were made otherwise.
 _SUGGESTED = {FOLDER / "distracted.yaml": ("encoder.", "pixels.")}
 _OVERRULING = ("init", "data", "replay.prefill", "encoder.strides")
-_CLUB = "encoder.club_"
 
 
 def preset_names() -> list[str]:
@@ -35,29 +34,7 @@ def read_file_or_preset(given: Path) -> Settings:
     }
 
 
-def overlay(*layers: Settings) -> Settings:
-    """Later layers win, except that a suggestion about CLUB replaces nothing."""
-    merged: Settings = {}
-    for layer in layers:
-        for name, each in layer.items():
-            if not (each.suggested and name.startswith(_CLUB) and name in merged):
-                merged[name] = each
-    return merged
-
-
 def weigh_suggestions(settings: Settings, *, resuming: bool = False) -> Settings:
     """Drop what a preset suggests if anything else decides the frames or the network."""
     overruled = resuming or any(settings[name].value for name in _OVERRULING if name in settings)
-    kept = {name: each for name, each in settings.items() if not (overruled and each.suggested)}
-    club = {name for name, each in kept.items() if each.suggested and name.startswith(_CLUB)}
-    if club and not _suggested_club_fits(kept):
-        return {name: each for name, each in kept.items() if name not in club}
-    return kept
-
-
-def _suggested_club_fits(settings: Settings) -> bool:
-    """Its weight makes sense only with its form, and its form draws batches in pairs."""
-    if any(name.startswith(_CLUB) and not each.suggested for name, each in settings.items()):
-        return False
-    batch = {name: each for name, each in settings.items() if name == "training.batch_size"}
-    return validate(batch).training.batch_size % 2 == 0
+    return {name: each for name, each in settings.items() if not (overruled and each.suggested)}

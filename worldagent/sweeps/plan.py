@@ -10,7 +10,7 @@ from pathlib import Path
 from worldagent.config.former import FORMER_DEFAULTS
 from worldagent.config.idle import check_flags_act
 from worldagent.config.merge import Setting, Settings, differences, labelled, validate
-from worldagent.config.presets import overlay, weigh_suggestions
+from worldagent.config.presets import weigh_suggestions
 from worldagent.config.resolve import task_name
 from worldagent.config.schema import Config
 from worldagent.errors import UserError, notify
@@ -42,7 +42,9 @@ def plan_jobs(
         itertools.product(*axes), (variants or {"": {}}).items(), itertools.product(*grid.values())
     ):
         point = dict(zip(grid, values, strict=True))
-        settings = weigh_suggestions(overlay(files, variant, flags, *chosen, point))
+        settings = weigh_suggestions(
+            files | variant | flags | {k: v for each in chosen for k, v in each.items()} | point
+        )
         config = settle(validate(settings), say_once)
         if not (config.domain or config.env or config.data):
             raise UserError("name the environments: --tasks DOMAIN-TASK..., --env ID... or --data")
