@@ -13,6 +13,7 @@ from worldagent.agents.base import Agent
 from worldagent.cli.parser import Parser, at_least
 from worldagent.cli.settings import add_setting_flags, file_settings, flag_settings
 from worldagent.config.merge import validate
+from worldagent.config.presets import weigh_suggestions
 from worldagent.config.resolve import action_repeat, agent_steps_per_update, task_name
 from worldagent.config.schema import Config
 from worldagent.data.replay import Replay
@@ -67,7 +68,7 @@ def main() -> None:
     add_setting_flags(parser)
     args = parser.parse_args(sys.argv[1:])
     cheetah = Config(domain="cheetah", task="run")
-    config = validate(file_settings(args.config) | flag_settings(args), cheetah)
+    config = validate(weigh_suggestions(file_settings(args.config) | flag_settings(args)), cheetah)
     hardware = choose_hardware(config)
     # As in a run, where one of several threads collects while the others update.
     hardware = hardware._replace(threads=max(1, hardware.threads - 1))
