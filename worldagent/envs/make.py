@@ -9,6 +9,7 @@ import numpy as np
 from worldagent.config.resolve import action_repeat, camera, render_size, zoom
 from worldagent.config.schema import Config
 from worldagent.envs.actions import RepeatedUnitActions
+from worldagent.envs.gl_contexts import separate_gl_contexts
 from worldagent.envs.gymnasium_envs import check_api, make_by_id
 from worldagent.envs.images import rendered_frame
 from worldagent.envs.observations import (
@@ -46,7 +47,9 @@ def make_env(
         if config.domain:
             return _wrap(config, *_control_suite(config, config.domain, video, held_out))
         if env_fn or config.env:
-            env = check_api(env_fn() if env_fn else make_by_id(str(config.env)))
+            env = env_fn() if env_fn else make_by_id(str(config.env))
+            separate_gl_contexts()
+            check_api(env)
             pixels = config.observation == "pixels"
             return _wrap(config, env, frame_source(env, config.pixels.source) if pixels else None)
     except gymnasium.error.DependencyNotInstalled as error:
