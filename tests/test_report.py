@@ -64,7 +64,8 @@ def test_a_sweep_is_compared_with_every_seed_shown(cli):
     assert cli("report", "s", "s/wide", *flags)[0] == 0
     page = Parsed()
     assert ["wide", "6", "350.0 [350.0, 350.0]", "350.0 [350.0, 350.0]"] in page.rows
-    assert ["default", "3", "110.0 [100.0, 120.0]", "0: 100.0, 1: 110.0, 2: 120.0"] in page.rows
+    # The seeds' range, times Student's 4.303 / 1.960 and the root of 3 / 2.
+    assert ["default", "3", "110.0 [83.1, 136.9]", "0: 100.0, 1: 110.0, 2: 120.0"] in page.rows
     assert ["wide", "default", "1.00 [1.00, 1.00]"] in page.rows
     assert ["default", "96"] in page.rows and ["wide", "200"] in page.rows
     assert ["Caf\xe9 RL (published)", "12.5"] in page.rows

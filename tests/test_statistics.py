@@ -8,6 +8,8 @@ from worldagent.reports.statistics import (
     probability_of_improvement,
 )
 
+STATISTICS = (mean, interquartile_mean, probability_of_improvement)
+
 
 def tasks(*scores):
     return [np.array(each, float) for each in scores]
@@ -37,23 +39,18 @@ def test_seeds_are_redrawn_only_within_their_task():
 
 
 @pytest.mark.parametrize(
-    ("statistic", "seeds", "least", "most"),
+    ("statistic", "seeds", "centres"),
     [
-        (mean, 20, 0.90, 0.98),
-        (interquartile_mean, 20, 0.90, 0.98),
-        (probability_of_improvement, 20, 0.90, 0.98),
-        (mean, 3, 0.78, 0.92),
-        (interquartile_mean, 3, 0.78, 0.92),
+        (mean, 3, [5]),
+        *((each, seeds, [4, 6, 4, 6]) for each in STATISTICS for seeds in (3, 20)),
     ],
 )
-def test_coverage_is_near_95_percent_with_many_seeds_and_lower_with_three(
-    statistic, seeds, least, most
-):
+def test_coverage_is_near_95_percent_with_few_seeds_and_with_many(statistic, seeds, centres):
     random = np.random.default_rng(0)
     # The centres are symmetric about 5, and the last two tasks repeat the first two.
-    centres, truth = (4, 6, 4, 6), 0.5 if statistic is probability_of_improvement else 5
+    truth = 0.5 if statistic is probability_of_improvement else 5
     intervals = [
         estimate(statistic, [random.normal(centre, 2, seeds) for centre in centres]).interval
         for _ in range(300)
     ]
-    assert least <= np.mean([low <= truth <= high for low, high in intervals]) <= most
+    assert 0.92 <= np.mean([low <= truth <= high for low, high in intervals]) <= 0.99

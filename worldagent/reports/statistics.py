@@ -44,7 +44,7 @@ def probability_of_improvement(scores: Scores) -> np.ndarray:
 
 
 def estimate(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> Estimate:
-    """With a percentile interval from a bootstrap that redraws seeds within each task."""
+    """With a widened percentile interval, from a bootstrap that redraws seeds within each task."""
     value = float(statistic(scores))
     if min(map(len, scores)) < MIN_SEEDS:
         return Estimate(value, None)
@@ -56,5 +56,21 @@ def estimate(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> Estim
         method="percentile",
         rng=np.random.default_rng(0),
     )
-    low, high = result.confidence_interval
+    ends = value + _widening(scores) * (np.array(result.confidence_interval) - value)
+    low, high = ends.clip(0, 1) if statistic is probability_of_improvement else ends
     return Estimate(value, (float(low), float(high)))
+
+
+def _widening(scores: Scores) -> float:
+    """A bootstrap takes the seeds' spread for the true one, and so is too sure of a few seeds.
+
+    This is the ratio of Student's interval, with Welch's degrees of freedom, to the bootstrap's.
+    """
+    seeds = np.array([len(task) for task in scores])
+    variances = np.array([task.var(ddof=1) for task in scores]) / seeds
+    if not variances.any():
+        return 1.0
+    shares = variances / variances.sum()
+    freedom = 1 / (shares**2 / (seeds - 1)).sum()
+    seen = (shares * (seeds - 1) / seeds).sum()
+    return float(stats.t.ppf(0.975, freedom) / stats.norm.ppf(0.975) / np.sqrt(seen))
