@@ -8,4 +8,3 @@ pixels:
   # The palette tells the body by its colour, which averaging would mix with the background's.
   supersample: 1
   size: 48
-  zoom: 1.3

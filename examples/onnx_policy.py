@@ -5,6 +5,8 @@ MUJOCO_GL=egl python examples/onnx_policy.py walker.onnx
 
 import sys
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -12,7 +14,25 @@ from dm_control import suite
 from PIL import Image
 
 EPISODES = 10
-SUPERSAMPLE = 2
+
+
+def film(env: Any, facts: dict[str, str]) -> Callable[[], np.ndarray]:
+    """A function that gives the present frame, drawn as the file's metadata says."""
+    camera, side, size = (int(facts[name]) for name in ("camera", "render_size", "frame_size"))
+    model, flags = env.physics.model, {}
+    half_height = np.tan(np.radians(model.cam_fovy[camera]) / 2) / float(facts["zoom"])
+    model.cam_fovy[camera] = 2 * np.degrees(np.arctan(half_height))
+    model.vis.global_.offwidth = model.vis.global_.offheight = side
+    if facts["rendering"] == "fast":
+        quality = model.vis.quality
+        quality.offsamples, quality.numslices, quality.numstacks, quality.numquads = 0, 8, 4, 1
+        flags = {"shadow": False, "reflection": False}
+
+    def look() -> np.ndarray:
+        image = env.physics.render(side, side, camera_id=camera, render_flag_overrides=flags)
+        return np.asarray(Image.fromarray(image).resize((size, size), Image.Resampling.BOX))
+
+    return look
 
 
 def main(path: str) -> None:
@@ -20,23 +40,13 @@ def main(path: str) -> None:
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
     facts = session.get_modelmeta().custom_metadata_map
-    size, stack, repeat = (
-        int(facts[name]) for name in ("frame_size", "frame_stack", "action_repeat")
-    )
+    if "render_size" not in facts:
+        sys.exit(f"{path} does not say how to film a dm_control task; export such a run again")
+    if facts["distract"] != "none":
+        sys.exit(f"{path} learned behind distractions, which only `worldagent eval` draws")
+    stack, repeat = int(facts["frame_stack"]), int(facts["action_repeat"])
     env = suite.load(*facts["task"].split("-"), task_kwargs={"random": 0})
-
-    # The run's camera, and worldagent's fast rendering.
-    camera, angles = int(facts.get("camera", 0)), env.physics.model.cam_fovy
-    half_height = np.tan(np.radians(angles[camera]) / 2) / float(facts.get("zoom", 1))
-    angles[camera] = 2 * np.degrees(np.arctan(half_height))
-    quality = env.physics.model.vis.quality
-    quality.offsamples, quality.numslices, quality.numstacks, quality.numquads = 0, 8, 4, 1
-    plain = {"shadow": False, "reflection": False}
-
-    def look() -> np.ndarray:
-        side = size * SUPERSAMPLE
-        image = env.physics.render(side, side, camera_id=camera, render_flag_overrides=plain)
-        return np.asarray(Image.fromarray(image).resize((size, size), Image.Resampling.BOX))
+    look = film(env, facts)
 
     returns, seconds = [], []
     for _ in range(EPISODES):

@@ -60,7 +60,9 @@ def same_weights(run, other):
 
 def launch(*arguments, **options):
     """worldagent in a process of its own, able to import `toys`."""
-    environment = os.environ | {"PYTHONPATH": str(TESTS)} | options.pop("env", {})
+    environment = (
+        os.environ | {"PYTHONPATH": f"{TESTS}{os.pathsep}{TESTS.parent}"} | options.pop("env", {})
+    )
     command = [sys.executable, "-m", "worldagent", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, env=environment, text=True, **pipes, **options)

@@ -56,10 +56,10 @@ def drq(folder, episodes):
         np.savez(folder / f"{index}.npz", observation=stacked, **_columns(episode))
 
 
-def exorl(folder, episodes):
+def states(folder, episodes):
     for index, episode in enumerate(episodes):
-        states = episode["image"][:, 0, 0].astype(np.float32)
-        np.savez(folder / f"{index}.npz", observation=states, physics=states, **_columns(episode))
+        seen = episode["image"][:, 0, 0].astype(np.float32)
+        np.savez(folder / f"{index}.npz", observation=seen, **_columns(episode))
 
 
 def loaded(path, size=16):

@@ -146,4 +146,4 @@ def test_doctor_reports_what_works_and_a_cgroups_small_memory(cli, monkeypatch, 
     assert code == 0 and "install g++" in output and "threads: 1" in output
     (tmp_path / "job" / "memory.max").write_text("500000000\n")
     code, output, _ = cli("doctor")
-    assert code == 1 and "0.5 GB; set replay.capacity" in output
+    assert code == 1 and "0.5 GB of this machine; set replay.capacity" in output

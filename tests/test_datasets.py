@@ -20,7 +20,7 @@ from worldagent.datasets import arrays
 from worldagent.datasets.dataset import Dataset, summarise
 from worldagent.errors import UserError
 
-WRITERS = ["dreamer", "old_dreamer", "v_d4rl", "drq", "exorl"]
+WRITERS = ["dreamer", "old_dreamer", "v_d4rl", "drq", "states"]
 
 
 @pytest.fixture
@@ -77,15 +77,14 @@ def test_clutter_is_ignored_and_a_layout_is_known_by_its_content(folder):
     assert Dataset(str((folder / "shard.hdf5").rename("shard.data"))).layout.name == "V-D4RL"
 
 
-def test_a_terminal_ends_its_episode_and_another_alignment_gets_a_notice(folder, capsys):
+def test_a_terminal_ends_its_episode_and_another_alignment_is_refused(folder):
     parts = [counted(4, terminal=True), counted(3, 100)]
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     np.savez(folder / "joined.npz", **joined)
     assert loaded(folder).read(0, 7)["position"].tolist() == [0, 1, 2, 3, 0, 1, 2]
-    assert not capsys.readouterr().err
     np.savez(folder / "early.npz", **joined | {"action": np.roll(joined["action"], -1, 0)})
-    loaded(folder)
-    assert "early.npz has an action in an episode's first row" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"early\.npz: row 0 starts an episode but holds an action"):
+        loaded(folder)
 
 
 class Trap:

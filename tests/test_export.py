@@ -1,12 +1,15 @@
 import importlib.util
 import json
+import runpy
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+from dm_control import suite
 from gymnasium.spaces import Box
 from helpers import TESTS, tiny
 from toys import Dot, StateDot
@@ -67,3 +70,58 @@ def test_what_cannot_be_exported_is_refused_by_name(cli, monkeypatch):
     assert action.shape == (1, 1)
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     assert 'pip install ".[onnx]"' in cli("export", run, "--out", "a.onnx", "--policy", "actor")[2]
+
+
+def metadata(path):
+    return onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map
+
+
+@pytest.mark.parametrize(
+    "picture",
+    [
+        {"pixels__supersample": 3, "pixels__zoom": 1.5, "pixels__camera": 1},
+        {"pixels__render_size": 20, "pixels__rendering": "stock"},
+    ],
+)
+def test_the_example_films_what_the_policy_learned_from(picture, cli):
+    run = worldagent.train(tiny(domain="walker", task="walk", steps=8, time_limit=8, **picture))
+    assert cli("export", run, "--out", "run.onnx")[0] == 0
+    theirs = suite.load("walker", "walk")
+    film = runpy.run_path(str(TESTS.parent / "examples" / "onnx_policy.py"))["film"]
+    look = film(theirs, metadata("run.onnx"))
+    with closing(worldagent.make_env(run)) as env:
+        learned_from = env.reset(seed=0)[0][-1]
+        with theirs.physics.reset_context():
+            theirs.physics.set_state(env.unwrapped.physics.get_state())
+    assert np.abs(look().astype(int) - learned_from).max() <= 1
+
+
+def test_a_clone_acts_in_the_units_that_its_data_was_recorded_in(cli):
+    teacher = worldagent.train(
+        tiny(env="Pendulum-v1", observation="state", time_limit=20, steps=20)
+    )
+    assert cli("collect", teacher, "--episodes", 2, "--noise", 0.5, "--out", "data")[0] == 0
+    recording = json.loads(Path("data/recording.json").read_text())
+    Path("data/recording.json").write_text(json.dumps(recording | {"env": "no_such_module:A-v0"}))
+    state = np.float32([[1, 0, 3]])
+
+    def clone(data):
+        run = worldagent.train(tiny(data=data, observation="state", steps=5, time_limit=20))
+        assert cli("export", run, "--out", "clone.onnx")[0] == 0
+        (action,) = onnxruntime.InferenceSession("clone.onnx").run(None, {"observation": state})
+        return action.item() / worldagent.load(run).act(state[0]).item(), metadata("clone.onnx")
+
+    for data in ("data", teacher):
+        factor, facts = clone(data)
+        assert factor == pytest.approx(2, rel=1e-3) and facts["action_units"] == "environment"
+        assert json.loads(facts["action_bounds"]) == [[-2], [2]]
+
+    del recording["action_bounds"]
+    Path("data/recording.json").write_text(json.dumps(recording))
+    factor, facts = clone("data")
+    assert factor == pytest.approx(1, rel=1e-3) and facts["action_units"] == "normalised"
+
+    for bounds in ([[2], [-2]], [[-2, 0], [2, 1]], "wide", [[-2], [None]]):
+        Path("data/recording.json").write_text(json.dumps(recording | {"action_bounds": bounds}))
+        code, _, error = cli("train", "--data", "data")
+        assert code == 2 and "action_bounds" in error

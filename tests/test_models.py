@@ -6,7 +6,6 @@ from worldagent.config.schema import EncoderConfig, ModelConfig, SacConfig
 from worldagent.learners.world_model import transition_loss
 from worldagent.models.critics import TwinCritics
 from worldagent.models.encoder import PixelEncoder, StackConvolution, StateEncoder
-from worldagent.models.reward_scale import RewardScale
 from worldagent.models.transition import TransitionModel
 from worldagent.models.two_scales import TwoScaleModel
 from worldagent.types import Window
@@ -44,15 +43,6 @@ def test_critics_start_at_zero_and_fit_values_of_either_sign():
         critics.loss(latent, action, target).mean().backward()
         optimiser.step()
     torch.testing.assert_close(critics(latent, action), target.expand(2, 4), rtol=0.02, atol=0.3)
-
-
-@pytest.mark.parametrize("size", [1e-6, 1e6])
-def test_rewards_of_any_size_reach_the_same_range(size):
-    scale, reward = RewardScale(known_bound=0), size * torch.tensor([-2.0, 1])
-    scale.track(reward)
-    scale.track(reward / 10)
-    assert scale(reward).tolist() == pytest.approx([-4, 2])
-    torch.testing.assert_close(scale.undo(scale(reward)), reward)
 
 
 @pytest.mark.parametrize(("warmup", "learns"), [(0, False), (2, True)])

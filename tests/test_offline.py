@@ -76,6 +76,7 @@ def test_two_modes_are_kept_except_by_the_single_gaussian(head):
     Path("data").mkdir()
     for index in range(8):
         action = np.full((20, 1), 0.7 if index % 2 else -0.7)
+        action[0] = 0
         np.savez(f"data/{index}", observation=np.ones((20, 2)), action=action, reward=np.zeros(20))
     policy = worldagent.load(
         worldagent.train(imitating("data", head, observation="state", steps=400))
@@ -118,15 +119,18 @@ def test_the_offline_agent_beats_the_random_actions_that_it_learns_from(aimless,
     assert rows(run)[-1]["eval/return"] > 15
 
 
-def test_disagreement_is_higher_off_the_data_and_costs_imagined_reward():
+@pytest.mark.parametrize("full_horizon_share", [0, 1])
+def test_disagreement_is_higher_off_the_data_and_costs_imagined_reward(full_horizon_share):
     """The data only ever pushes right."""
     Path("data").mkdir()
     random = np.random.default_rng(0)
     for index in range(20):
         action = random.uniform(0.5, 1, (11, 1))
+        action[0] = 0
         states = np.cumsum(action, 0) / 4 + random.uniform(-1, 1)
         np.savez(f"data/{index}", observation=states, action=action, reward=np.zeros(11))
-    config = settle(tiny(data="data", observation="state", imagination__weight=0.5))
+    offline = {"imagination__weight": 0.5, "model__full_horizon_share": full_horizon_share}
+    config = settle(tiny(data="data", observation="state", **offline))
     replay = loaded("data")
     agent = build.build_agent(config, replay.spec, CPU)
     sampler = build.build_sampler(config, replay, CPU.device)
@@ -141,6 +145,14 @@ def test_disagreement_is_higher_off_the_data_and_costs_imagined_reward():
         torch.testing.assert_close(penalised, reward - config.offline.penalty * disagreement)
         found.append(disagreement.mean())
     assert found[1] > 2 * found[0]
+
+
+def test_the_ensemble_learns_from_every_window():
+    """Here the later observation is nearly always three steps ahead."""
+    data = write_dot_episodes(Path("data"), lambda *_: 0.6)
+    settings = {"model__full_horizon_share": 1, "training__batch_size": 2, "log__every": 1}
+    run = worldagent.train(tiny(data=data, steps=20, **settings))
+    assert min(row["loss/ensemble"] for row in rows(run, "loss/ensemble")) > 0
 
 
 def test_a_large_cloning_weight_holds_the_actor_to_the_data():

@@ -4,7 +4,6 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 import yaml
@@ -12,7 +11,7 @@ from helpers import TESTS, rows
 
 import worldagent
 from worldagent import Config
-from worldagent.config.merge import values_of
+from worldagent.config.merge import flatten, labelled, validate, values_of
 from worldagent.config.protocols import TUNED, Protocol
 from worldagent.config.resolve import resolve
 from worldagent.envs.make import make_env
@@ -22,7 +21,7 @@ WALKER = ["--domain", "walker", "--task", "walk"]
 QUICK = ["--config", "debug", "--time-limit", 16, "--steps", 16, "--threads", 1]
 QUICK += ["--eval.video", "false"]
 FORMER_WALKER = (2, 0, 1, 0.99)
-TUNED_WALKER = (4, 0, 1.3, 0.97)
+TUNED_WALKER = (4, 0, 1, 0.97)
 
 
 def protocol_of(config):
@@ -40,16 +39,19 @@ def stored_protocol(run):
     [
         ({"domain": "walker"}, TUNED_WALKER),
         ({"domain": "walker", "protocol": "published"}, FORMER_WALKER),
-        ({"domain": "cartpole", "protocol": "published"}, (8, 0, 1, 0.97)),
-        ({"domain": "quadruped", "protocol": "published"}, (4, 2, 1, 0.985)),
+        ({"domain": "cartpole", "protocol": "published"}, (8, 0, 1, 0.99)),
+        ({"domain": "quadruped", "protocol": "published"}, (4, 2, 1, 0.99)),
         ({"domain": "walker", "data": "unlabelled"}, FORMER_WALKER),
         ({"domain": "walker", "action_repeat": 3, "pixels": {"zoom": 1}}, (3, 0, 1, 0.97)),
+        ({"domain": "reacher"}, (8, 0, 1.2, 0.97)),
+        ({"domain": "reacher", "distract": "easy"}, (8, 0, 1, 0.97)),
+        ({"domain": "cartpole", "pixels": {"camera": 0}}, (8, 0, 1, 0.97)),
         ({"env": "Pendulum-v1"}, (1, None, 1, 0.99)),
     ],
 )
 def test_the_protocol_fills_in_what_the_user_left_unset(settings, expected):
     task = {"task": "walk"} if "domain" in settings else {}
-    assert protocol_of(Config(**settings, **task)) == expected
+    assert protocol_of(validate(labelled(flatten(settings | task), "test"))) == expected
 
 
 @pytest.mark.parametrize(
@@ -85,19 +87,18 @@ def test_zoom_shows_the_middle_of_the_picture_and_leaves_rewards_alone():
     assert reward == same_reward > 0
 
 
-def test_an_export_says_how_to_film_the_task(cli):
-    assert cli("train", *WALKER, *QUICK, "--pixels.camera", 1, "--logdir", "run")[0] == 0
-    assert cli("export", "run", "--out", "run.onnx")[0] == 0
-    facts = onnxruntime.InferenceSession("run.onnx").get_modelmeta().custom_metadata_map
-    assert (facts["camera"], facts["zoom"]) == ("1", "1.3")
+def test_the_published_protocol_wins_over_that_of_an_initial_run(cli):
+    assert cli("train", *WALKER, *QUICK, "--logdir", "run")[0] == 0
+    assert cli("train", "--init", "run", *QUICK, "--protocol", "published", "--logdir", "b")[0] == 0
+    assert stored_protocol("b") == FORMER_WALKER
 
 
 def test_episodes_bring_their_zoom_and_older_ones_have_none(cli):
-    assert cli("train", *WALKER, *QUICK, "--logdir", "run")[0] == 0
+    assert cli("train", *WALKER, *QUICK, "--pixels.zoom", 1.3, "--logdir", "run")[0] == 0
     assert cli("collect", "run", "--episodes", 2, "--out", "data")[0] == 0
     offline = ["train", "--data", "data", *WALKER, *QUICK, "--steps", 1]
     assert cli(*offline, "--logdir", "new")[0] == 0
-    assert stored_protocol("new")[:3] == TUNED_WALKER[:3]
+    assert stored_protocol("new")[:3] == (4, 0, 1.3)
 
     recording = json.loads(Path("data/recording.json").read_text())
     del recording["pixels.zoom"]
@@ -136,6 +137,18 @@ def test_a_run_from_before_protocols_keeps_its_pictures_and_its_place_in_a_sweep
     assert cli("train", "--resume", run, "--steps", 32)[0] == 0
     assert stored_protocol(run) == FORMER_WALKER
     assert RunFolder(run).read_config().model.full_horizon_share == 0
+
+
+def test_a_sweep_of_the_first_release_is_skipped_and_reported_as_one_variant(cli):
+    for domain, task, zoom in (("walker", "walk", 1.3), ("cheetah", "run", 1)):
+        flags = ["--domain", domain, "--task", task, "--logdir", f"s/default/{domain}-{task}/seed0"]
+        former = ["--pixels.zoom", zoom, "--encoder.whole-frame", "false"]
+        assert cli("train", *flags, *QUICK, *former)[0] == 0
+    tasks = ["--tasks", "walker-walk", "cheetah-run"]
+    code, output, _ = cli("sweep", *tasks, "--seeds", 0, *QUICK, "--logdir", "s")
+    assert code == 0 and output.endswith("2 skipped\n")
+    assert cli("report", "s", "--out", "s.html")[0] == 0
+    assert "Variants: 1." in Path("s.html").read_text()
 
 
 @pytest.mark.parametrize("flag", [("--protocol", "published"), ("--pixels.zoom", 2)])

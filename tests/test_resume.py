@@ -98,7 +98,7 @@ def poison(agent, *_):
     ("fault", "message"),
     [
         ((Collector, "step", 141, fill_disk), "No space left"),
-        ((ActorCritic, "training_state", 5, fill_disk), "No space left"),
+        ((ActorCritic, "training_state", 6, fill_disk), "No space left"),
         ((ActorCritic, "update", 22, poison), "not finite: loss/critic"),
     ],
     ids=["between saves", "between replay and checkpoint", "NaN"],

@@ -45,6 +45,33 @@ class StateDot(Dot):
         return np.array([self.x], np.float32)
 
 
+class Pointing(gymnasium.Env):
+    """A fresh side is shown at each of 10 steps. Pointing halfway to it earns 1, standing 0.5."""
+
+    action_space = observation_space = Box(-1, 1, (1,), np.float32)
+    length = 10
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.look(), {}
+
+    def step(self, action):
+        reward = self.reward(float(action[0]))
+        self.time += 1
+        return self.look(), reward, False, self.time == self.length, {}
+
+    def look(self):
+        self.side = self.np_random.choice([-1, 1])
+        return self.observe()
+
+    def observe(self):
+        return np.float32([self.side])
+
+    def reward(self, action):
+        return 1 - abs(action - self.side / 2)
+
+
 class Broken(StateDot):
     def step(self, action):
         raise RuntimeError("the robot fell over")

@@ -12,6 +12,7 @@ from worldagent.config.merge import labelled
 from worldagent.config.schema import Config
 from worldagent.envs.make import FINE_VIDEO, EnvFunction
 from worldagent.errors import UserError
+from worldagent.models.noisy import NoisyModel
 from worldagent.trained import TrainedAgent
 from worldagent.training import session
 from worldagent.types import Env, EnvSpec, LatentState
@@ -75,6 +76,7 @@ class LoadedModel:
     def __init__(self, agent: TrainedAgent) -> None:
         self._networks = agent.require_model()
         self._spec = agent.spec
+        self._noisy = NoisyModel(self._networks.transition, agent.recent)
 
     def encode(self, obs: ArrayLike) -> Tensor:
         """Observations with any leading axes, to latents [..., Z]."""
@@ -89,7 +91,7 @@ class LoadedModel:
             raise UserError(f"latents must have shape [T + 1, B, Z], not {list(seen.shape)}")
         if len(seen) > 1 or len(taken):
             self._check_actions(taken, len(seen) - 1, seen.shape[1])
-        return self._networks.transition.observe(seen, taken)
+        return self._noisy.observe(seen, taken)
 
     def step(
         self, state: LatentState, action: ArrayLike, generator: torch.Generator | None = None
@@ -100,7 +102,7 @@ class LoadedModel:
         """
         taken = _floats(action)
         self._check_actions(taken, len(state.latent))
-        state, reward, continues = self._networks.transition.step(state, taken, generator)
+        state, reward, continues = self._noisy.step(state, taken, generator)
         return state, self._networks.reward_scale.undo(reward), continues
 
     def _check_actions(self, actions: Tensor, *leading: int) -> None:

@@ -9,8 +9,7 @@ from torch import nn
 from worldagent.agents.actor_critic import ActorCritic
 from worldagent.agents.base import Agent
 from worldagent.agents.imitator import Imitator
-from worldagent.config.resolve import action_repeat, discount
-from worldagent.config.schedule import extremes
+from worldagent.config.resolve import action_repeat, largest_discount
 from worldagent.config.schema import Config, EncoderConfig
 from worldagent.data.ranking import RankedRows
 from worldagent.data.replay import Replay
@@ -63,13 +62,13 @@ def build_networks(config: Config, spec: EnvSpec, device: torch.device) -> Netwo
 def _model_networks(config: Config, spec: EnvSpec, encoder: Encoder) -> ModelNetworks:
     latent_size, action_size = encoder.latent_size, spec.action_size
     model = TwoScaleModel if config.model.coarse_stride > 1 else TransitionModel
-    max_value = MAX_REWARD / (1 - extremes(discount(config))[1])
+    max_value = MAX_REWARD / (1 - largest_discount(config))
     return ModelNetworks(
         encoder=encoder,
         transition=model(latent_size, action_size, config.model, normalised=spec.has_pixels),
         actor=Actor(latent_size, action_size, config.sac.hidden_size),
         critics=TwinCritics(latent_size + action_size, config.sac, max_value),
-        reward_scale=RewardScale(spec.reward_bound),
+        reward_scale=RewardScale(),
     )
 
 
@@ -151,9 +150,12 @@ def build_policy(
     assert isinstance(networks, ModelNetworks)
     if (config.explore if explore else config.eval).policy == "actor":
         return ActorPolicy(networks, explore=explore)
-    final_discount = extremes(discount(config))[1]
     planner = Planner(
-        networks.transition, networks.actor, networks.critics, config.planner, final_discount
+        networks.transition,
+        networks.actor,
+        networks.critics,
+        config.planner,
+        largest_discount(config),
     )
     return PlanningPolicy(
         networks.encode, planner, config.model.warmup, explore=explore, bf16=hardware.bf16

@@ -1,7 +1,7 @@
 """Records a run's episodes in Dreamer's layout."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from worldagent.datasets.recording import (
     recording_of,
     write_recording,
 )
-from worldagent.envs.make import QUICK_VIDEO
+from worldagent.envs.make import QUICK_VIDEO, spec_of
 from worldagent.errors import UserError
 from worldagent.loops.evaluate import play
 from worldagent.machine.hardware import torch_threads
@@ -38,14 +38,13 @@ def collect(
     config = agent.config
     acting = ExploreConfig(random_agent_steps=FOREVER if at_random else 0, noise=noise)
     policy = ExploringPolicy(agent.policy(), acting, agent.spec.action_size, action_repeat(config))
-    recording = recording_of(config)
     agent.require_outside(out)
-    _check_folder(out, recording)
-    with (
-        closing(agent.make_env(QUICK_VIDEO, held_out=False)) as env,
-        RunFolder(out).locked(),
-        torch_threads(1),
-    ):
+    with ExitStack() as resources:
+        env = resources.enter_context(closing(agent.make_env(QUICK_VIDEO, held_out=False)))
+        recording = recording_of(config, spec_of(env, config).action_bounds)
+        _check_folder(out, recording)
+        resources.enter_context(RunFolder(out).locked())
+        resources.enter_context(torch_threads(1))
         write_recording(out, recording)
         numbers = (path.name.partition("-")[0] for path in out.glob("*.npz"))
         start = 1 + max((int(number) for number in numbers if number.isdecimal()), default=-1)

@@ -2,7 +2,8 @@
 
 import difflib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
@@ -18,15 +19,35 @@ class RunError(RuntimeError):
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     """An error that offers the valid choices nearest to `name`."""
     valid = sorted(set(choices))
-    nearest = difflib.get_close_matches(name, valid, n=3)
+    # In capitals, or without its section, a name is far from itself letter by letter.
+    folded = name.casefold()
+    nearest = [each for each in valid if each.casefold() == folded]
+    nearest = nearest or [each for each in valid if each.casefold().endswith(f".{folded}")]
+    nearest = nearest or _close(folded, valid, cutoff=0.6)
     if not nearest and len(valid) <= 20:
         return UserError(f"unknown {kind} {name!r}; choose from: {', '.join(valid)}")
-    nearest = nearest or difflib.get_close_matches(name, valid, n=3, cutoff=0)
+    nearest = nearest or _close(folded, valid, cutoff=0)
     return UserError(f"unknown {kind} {name!r}; nearest: {', '.join(nearest)}")
+
+
+def _close(folded: str, valid: list[str], cutoff: float) -> list[str]:
+    spelled = {each.casefold(): each for each in valid}
+    return [spelled[each] for each in difflib.get_close_matches(folded, spelled, 3, cutoff)]
 
 
 def missing_extra(purpose: str, extra: str) -> UserError:
     return UserError(f'{purpose} needs an extra; in the checkout, run: pip install ".[{extra}]"')
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    """For what no estimate foresaw. torch reports it as a plain RuntimeError."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "tried to allocate" not in str(error).lower():
+            raise
+        raise RunError("out of memory") from None
 
 
 def first_line(error: BaseException) -> str:

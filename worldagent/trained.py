@@ -10,6 +10,9 @@ import torch
 from worldagent import build
 from worldagent.config.merge import replace
 from worldagent.config.schema import Config
+from worldagent.data.recent import recent_windows
+from worldagent.data.replay import Replay
+from worldagent.data.store import ReplayStore
 from worldagent.envs.make import EnvFunction, announce_import, make_env, spec_of
 from worldagent.errors import UserError
 from worldagent.machine.hardware import choose_hardware
@@ -17,7 +20,7 @@ from worldagent.models.networks import ModelNetworks
 from worldagent.models.saliency import saliency_picture
 from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
-from worldagent.types import Env, Picture, Policy
+from worldagent.types import Env, Picture, Policy, StateDict
 
 
 class TrainedAgent:
@@ -28,7 +31,9 @@ class TrainedAgent:
         self.run = run
         self.folder = RunFolder.holding(Path(run))
         self.spec = saved.spec
-        self.replay_rows: int = saved.training["replay_rows"] if saved.training else 0
+        self._recent = saved.recent
+        self.own_policy_seeds = saved.own_policy_seeds
+        self._replay_rows: int = saved.training["replay_rows"] if saved.training else 0
         self.config: Config = replace(saved.config, {"device": "cpu", **(changes or {})})
         self.hardware = choose_hardware(self.config)
         # Initialising weights must not move the caller's random generator.
@@ -43,6 +48,19 @@ class TrainedAgent:
 
     def policy(self, *, explore: bool = False) -> Policy:
         return build.build_policy(self.config, self.networks, self.hardware, explore=explore)
+
+    def read_replay(self) -> Replay | None:
+        if not (self._replay_rows and any(self.folder.replay.glob("*.npz"))):
+            return None
+        replay = Replay(self.spec, min(self.config.replay.capacity, self._replay_rows))
+        ReplayStore(self.folder.replay, replay).load(self._replay_rows)
+        return replay
+
+    def recent(self) -> StateDict | None:
+        """Encoded windows of experience: the checkpoint's, or else some from replay."""
+        if self._recent is None and (replay := self.read_replay()):
+            return recent_windows(replay, self.networks.encode, offline=bool(self.config.data))
+        return self._recent
 
     def beside_saliency(self, frame: np.ndarray, obs: np.ndarray) -> np.ndarray:
         """A video's frame, and to its right what the encoder attends to in `obs`."""

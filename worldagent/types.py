@@ -15,6 +15,9 @@ Env = gymnasium.Env[np.ndarray, np.ndarray]
 Metrics = dict[str, Tensor]
 StateDict = dict[str, Any]
 
+# Within an episode, a reward counts for at most this many times the size that a learner expects.
+REWARD_LIMIT = 3
+
 
 @dataclass(frozen=True)
 class EnvSpec:
@@ -104,6 +107,12 @@ class Learner(Protocol):
 
     def update(self, batch: Batch, steps: int) -> Mapping[str, SupportsFloat]:
         """`steps` is where the schedules stand: env steps or, offline, updates."""
+
+    def expect_rewards(self, size: float) -> None:
+        """Say how large rewards are: before the first update, and now and then after it."""
+
+    def encode(self, obs: np.ndarray) -> Tensor:
+        """The latents [B, Z] of observations [B, ...], by the weights that act."""
 
     def inspect(self, obs: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Images and histogram values that show how observations [B, ...] are encoded."""

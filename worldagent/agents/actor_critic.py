@@ -17,6 +17,11 @@ from worldagent.ops.distributions import sample
 from worldagent.ops.tensors import scale_gradient
 from worldagent.types import Batch, LatentState, Metrics
 
+# So that the reward scale changes seldom.
+HEADROOM = 1.25
+MAX_SLACK = 4
+MAX_CHANGE = 8
+
 
 class ActorCritic(Agent):
     networks: ModelNetworks
@@ -40,11 +45,31 @@ class ActorCritic(Agent):
         self._replay_loss = compiler(self.replay_loss)
         self._actor_loss = compiler(self.objective.forward)
 
-    def update(self, batch: Batch, steps: int) -> Metrics:
+    @torch.no_grad()
+    def expect_rewards(self, size: float) -> None:
+        """Change the reward scale if it no longer suits, and keep what was learned under it."""
+        scale = self.networks.reward_scale
+        old = scale.magnitude.item()
+        if self.updates and scale.is_known:
+            if old / MAX_SLACK <= size <= old:
+                return
+            size *= HEADROOM
+        if size == 0 or size == old:
+            return
+        # Rewards of quite another size than `init` had are taken to be in other units, unless the
+        # size is dm_control's bound. Nor is anything kept that the old scale was too coarse for.
+        is_bound = self.config.domain and not self.config.data
+        other_units = self.updates == 0 and size > old * MAX_CHANGE and not is_bound
+        if scale.is_known and not other_units and size >= old / MAX_CHANGE:
+            self.networks.critics.multiply_values(old / size)
+            self.networks.transition.multiply_rewards(old / size)
+            self.sac.multiply_values(old / size, temperature_too=self.updates > 0)
+        scale.magnitude.fill_(size)
+
+    def _update(self, batch: Batch, steps: int) -> Metrics:
         networks, config = self.networks, self.config
         scheduled = Scheduled.at(config, steps, networks.device)
         networks.encoder.track(batch.obs)
-        networks.reward_scale.track(batch.future.reward)
 
         with self._autocast():
             loss, metrics, state = self._replay_loss(batch, scheduled)
@@ -56,17 +81,24 @@ class ActorCritic(Agent):
                 self._backward(loss, actor_metrics)
             metrics |= actor_metrics
 
-        self._descend(steps)
+        metrics |= self._descend(steps)
+        metrics["agent/reward_scale"] = networks.reward_scale.magnitude.clone()
         self.target_encoder.follow(config.training.tau)
         self.sac.target_critics.follow(config.training.tau)
-        return {name: value.detach() for name, value in metrics.items()}
+        return metrics
+
+    def rehearse(self, batch: Batch) -> None:
+        scheduled = Scheduled.at(self.config, 0, self.networks.device)
+        self.objective(self.replay_loss(batch, scheduled)[2], batch.future.action[0], scheduled)
 
     def replay_loss(
         self, batch: Batch, scheduled: Scheduled
     ) -> tuple[Tensor, Metrics, LatentState]:
         """The loss of encoder, model and critics, and the detached state for the actor."""
         networks, config = self.networks, self.config
-        future = batch.future._replace(reward=networks.reward_scale(batch.future.reward))
+        future, max_value = batch.future, networks.critics.max_value
+        reward = networks.reward_scale(future.reward, future.continues, max_value)
+        future = future._replace(reward=reward)
         encoded = networks.encoder(batch.obs)
         latent = sample(encoded)
         later = self._target_latents(batch.later_obs)

@@ -33,17 +33,23 @@ class Imitator(Agent):
     def use_compiler(self, compiler: Callable[[Function], Function]) -> None:
         self._loss = compiler(self.loss)
 
-    def update(self, batch: Batch, steps: int) -> Metrics:
+    def expect_rewards(self, size: float) -> None:
+        """Rewards play no part."""
+
+    def _update(self, batch: Batch, steps: int) -> Metrics:
         self.learning.encoder.track(batch.obs)
         with self._autocast():
             loss, metrics = self._loss(
                 batch, Scheduled.at(self.config, steps, self.networks.device)
             )
         self._backward(loss, metrics)
-        self._descend(steps)
+        metrics |= self._descend(steps)
         # Early on it follows faster, so that it forgets the random weights.
         self.averaged.follow(max(self.config.training.tau, 10 / (9 + self.updates)))
-        return {name: value.detach() for name, value in metrics.items()}
+        return metrics
+
+    def rehearse(self, batch: Batch) -> None:
+        self.loss(batch, Scheduled.at(self.config, 0, self.networks.device))
 
     def loss(self, batch: Batch, scheduled: Scheduled) -> tuple[Tensor, Metrics]:
         encoded = self.learning.encoder(batch.obs)

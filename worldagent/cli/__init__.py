@@ -10,7 +10,7 @@ from worldagent import __version__
 from worldagent.cli import collect, doctor, dream, export, report, search, sweep, train
 from worldagent.cli import eval as evaluate
 from worldagent.cli.parser import Parser
-from worldagent.errors import RunError, UserError, unknown
+from worldagent.errors import RunError, UserError, explaining_lack_of_memory, unknown
 
 COMMANDS = {
     "train": train,
@@ -30,7 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         args = _parse(list(sys.argv[1:] if arguments is None else arguments))
         args.started = started
-        return int(COMMANDS[args.command].run(args) or 0)
+        with explaining_lack_of_memory():
+            return int(COMMANDS[args.command].run(args) or 0)
     except (UserError, RunError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, RunError) else 2

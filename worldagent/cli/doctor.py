@@ -82,7 +82,7 @@ def _compiler() -> str:
 
 def _memory() -> str:
     from worldagent.machine.limits import memory_limit
-    from worldagent.training.preflight import check_memory, replay_bytes
+    from worldagent.training.memory import check_memory, replay_bytes
     from worldagent.types import EnvSpec
 
     pixels = _CHEETAH.pixels

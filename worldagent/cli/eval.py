@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from worldagent.envs.make import FINE_VIDEO, require_video
-    from worldagent.loops.evaluate import evaluate
+    from worldagent.loops.evaluate import check_episodes, evaluate
     from worldagent.runs.video import check_video_path, write_video
     from worldagent.trained import TrainedAgent
 
@@ -60,6 +60,7 @@ def run(args: argparse.Namespace) -> None:
     agent = TrainedAgent(args.run, given)
     config = agent.config
     check_flags_act([config], labelled(given, "eval"))
+    check_episodes(config.eval.episodes)
     if args.saliency and not (args.video and agent.spec.has_pixels):
         raise UserError("--saliency needs --video, and a run that learned from pixels")
     # Whatever a user's environment prints must not land among the results.
@@ -72,6 +73,7 @@ def run(args: argparse.Namespace) -> None:
             config.eval.episodes,
             config.seed,
             record=bool(args.video),
+            own_policy_seeds=agent.own_policy_seeds or bool(given.keys() - {"eval.episodes"}),
             annotate=agent.beside_saliency if args.saliency else None,
         )
     if args.json:

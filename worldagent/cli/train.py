@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     settings = file_settings(args.config) | flag_settings(args)
     settings = weigh_suggestions(settings, resuming=bool(args.resume))
-    given = None if args.resume else validate(settings)
+    given = None if args.resume else validate(settings, complete=False)
 
     from worldagent.training import session
     from worldagent.training.settle import settle

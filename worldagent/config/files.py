@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from worldagent.config.former import FORMER_DEFAULTS
-from worldagent.config.merge import FIELDS, Setting, Settings, labelled
+from worldagent.config.merge import SECTIONS, Setting, Settings, labelled
 from worldagent.config.schema import Config
 from worldagent.errors import UserError, first_line
 from worldagent.text import read_text
@@ -15,7 +15,6 @@ from worldagent.text import read_text
 FORMAT_VERSION = 1
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 8
-_SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name}
 # The first and last key of a run's own config, which tell it from a file of overrides.
 _STORED_KEYS = {"format_version", "runtime.compile"}
 
@@ -78,7 +77,7 @@ def _entries(node: yaml.Node, path: Path, prefix: str = "") -> Iterator[tuple[st
         if name in seen:
             raise UserError(f"{origin}: {name} is given twice")
         seen.add(name)
-        if name not in _SECTIONS:
+        if name not in SECTIONS:
             yield name, Setting(_value(value, f"{origin}: {name}"), origin)
         elif isinstance(value, yaml.MappingNode):
             yield from _entries(value, path, f"{name}.")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from worldagent.config.schema import Config
+from worldagent.config.schema import COMPLETE, Config
 from worldagent.errors import UserError, unknown
 
 
@@ -28,6 +28,7 @@ def _walk(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fie
 
 
 FIELDS = dict(_walk(Config))
+SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name}
 
 
 def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,27 +47,28 @@ def values_of(config: Config) -> dict[str, Any]:
 
 
 def given_values(config: Config) -> dict[str, Any]:
-    """The settings that whoever made `config` set, even to their defaults. None is not set."""
-    values = flatten(config.model_dump(mode="json", exclude_unset=True))
-    return {name: value for name, value in values.items() if value is not None}
+    return {name: value for name, value in values_of(config).items() if value is not None}
 
 
 def labelled(values: Mapping[str, Any], origin: str) -> Settings:
     return {name: Setting(value, origin) for name, value in values.items()}
 
 
-def validate(settings: Settings, base: Config | None = None) -> Config:
-    """`base`, or the defaults, with `settings` laid over it."""
+def validate(settings: Settings, base: Config | None = None, *, complete: bool = True) -> Config:
+    """`base`, or the defaults, with `settings` laid over it.
+
+    A config that is not `complete` leaves to its sources what they may decide.
+    """
     if base is not None:
         settings = labelled(values_of(base) | {"logdir": base.logdir}, "config") | settings
     nested: dict[str, Any] = {}
     for name, (value, origin, _) in settings.items():
         if name not in FIELDS:
-            raise UserError(f"{origin}: {unknown('setting', name, FIELDS)}")
+            raise UserError(f"{origin}: {unknown('setting', name, {*FIELDS, *SECTIONS} - {name})}")
         section, _, field = name.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[field] = value
     try:
-        return Config.model_validate(nested)
+        return Config.model_validate(nested, context=COMPLETE if complete else None)
     except ValidationError as error:
         raise _explain(error, settings) from None
 

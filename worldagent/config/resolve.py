@@ -4,12 +4,13 @@ import math
 
 from worldagent.config.merge import replace
 from worldagent.config.protocols import PUBLISHED, TUNED, Protocol
-from worldagent.config.schedule import Schedule
+from worldagent.config.schedule import Schedule, extremes
 from worldagent.config.schema import Config
 
 DEFAULT_STEPS = 500_000
 DEFAULT_UPDATES = 5000
 TUNED_DISCOUNT = 0.97
+PUBLISHED_DISCOUNT = 0.99
 
 
 def task_name(config: Config) -> str:
@@ -28,7 +29,7 @@ def _protocol(config: Config) -> Protocol:
     # Episodes that do not say how they were recorded did not come from the tuned protocol.
     recorded = config.data or config.replay.prefill
     table = TUNED if config.protocol == "tuned" and not recorded else PUBLISHED
-    return table.get(config.domain, Protocol())
+    return table.get(task_name(config)) or table.get(config.domain, Protocol())
 
 
 def action_repeat(config: Config) -> int:
@@ -43,10 +44,20 @@ def agent_steps_per_update(config: Config) -> int:
 def discount(config: Config) -> Schedule:
     if config.sac.discount is not None:
         return config.sac.discount
-    if config.domain and config.protocol == "tuned" and not config.data:
+    if config.protocol == "published":
+        return PUBLISHED_DISCOUNT
+    if config.domain and not config.data:
         return TUNED_DISCOUNT
-    repeat = action_repeat(config)
+    # Offline, a domain only says where to evaluate, which must not change what is learned.
+    return discount_by_repeat(config.action_repeat or 1)
+
+
+def discount_by_repeat(repeat: int) -> float:
     return 0.99 if repeat < 4 else 0.985 if repeat < 8 else 0.97
+
+
+def largest_discount(config: Config) -> float:
+    return extremes(discount(config))[1]
 
 
 def camera(config: Config) -> int:
@@ -54,7 +65,13 @@ def camera(config: Config) -> int:
 
 
 def zoom(config: Config) -> float:
-    return config.pixels.zoom or _protocol(config).zoom
+    if config.pixels.zoom:
+        return config.pixels.zoom
+    protocol = _protocol(config)
+    if camera(config) != protocol.camera:
+        return 1.0  # The protocol's zoom was fitted to its own camera.
+    camera_moves = config.distract != "none" and "camera" in config.distraction.kinds
+    return min(protocol.zoom, 1.0) if camera_moves else protocol.zoom
 
 
 def render_size(config: Config) -> int:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, ValidationInfo, model_validator
 
 from worldagent.config.fields import (
     Count,
@@ -19,6 +19,7 @@ from worldagent.config.fields import (
     Width,
     schedule_within,
 )
+from worldagent.config.inherited import INHERITED
 from worldagent.config.schedule import Schedule, extremes
 
 PolicyName = Literal["actor", "planner"]
@@ -27,6 +28,7 @@ DistractionLevel = Literal["none", "easy", "medium", "hard"]
 DistractionKind = Literal["camera", "colour", "background"]
 MIN_FRAME_SIZE = 16
 MIN_CAPACITY = 256
+COMPLETE = "complete"  # The validation context of a config that leaves nothing to its sources.
 KINDS = get_args(DistractionKind)
 Stride = Annotated[int, Field(ge=1, le=3), Whole]
 
@@ -113,6 +115,8 @@ class EncoderConfig(Section):
     strides: Annotated[tuple[Stride, ...], Field(max_length=16), OneOrMany] = (2, 1)
     """Of the plain network's 3 x 3 convolutions, after a 4 x 4 with stride 2. Given without a
     network, they choose that one."""
+    whole_frame: bool = True
+    """Pad a frame whose side does not suit the network. False in runs that were stored without."""
     hidden_size: Width = 256
     """Width of the layer after the convolutions."""
     latent_size: Width = 64
@@ -200,7 +204,7 @@ class OfflineConfig(Section):
     heads: Annotated[int, Field(ge=2, le=64), Whole] = 7
     """Prediction heads in the ensemble."""
     penalty: Weight = 5.0
-    """Imagined reward lost per unit of the heads' disagreement. The largest reward is 4."""
+    """Imagined reward lost per unit of the heads' disagreement. The reward scale is 4."""
     cloning_weight: Weight = 0.15
     """Weight of the actor's squared distance from the recorded actions, before the tanh."""
     next_action_weight: Weight = 3.0
@@ -302,7 +306,11 @@ class RuntimeConfig(Section):
 
 
 class Config(Section):
-    """The settings of a run. Sections take dicts: `Config(sac={"discount": 0.95})`."""
+    """The settings of a run. Sections take dicts: `Config(sac={"discount": 0.95})`.
+
+    With `init`, `data` or `replay.prefill`, a setting that is left to them is None until training
+    starts. So the values alone say what was chosen, and equal configs give one run.
+    """
 
     domain: str | None = None
     """dm_control domain, such as cheetah."""
@@ -359,7 +367,7 @@ class Config(Section):
 
     @property
     def imitates(self) -> bool:
-        return self.imitation.head != "none"
+        return self.imitation.head not in ("none", None)
 
     @property
     def why_no_model(self) -> str | None:
@@ -400,3 +408,42 @@ class Config(Section):
                 "model.weight 0 leaves no world model: set imagination.weight to 0 too"
             )
         return self
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _leave_to_sources(
+        cls, given: Any, build: ModelWrapValidatorHandler[Self], info: ValidationInfo
+    ) -> Self:
+        if info.context == COMPLETE or not isinstance(given, dict):
+            return build(given)
+        unset: set[str] = set()
+        config = build(_without_unset(given, unset))
+        if config.init or config.data or config.replay.prefill:
+            vars(config).update(_with_unset(config, unset))
+        return config
+
+
+def _without_unset(given: dict[str, Any], unset: set[str], prefix: str = "") -> dict[str, Any]:
+    """Moves the names of inherited settings that are None to `unset`."""
+    kept = {}
+    for name, value in given.items():
+        if isinstance(value, dict | Section):
+            kept[name] = _without_unset(dict(value), unset, f"{prefix}{name}.")
+        elif value is None and f"{prefix}{name}".startswith(INHERITED):
+            unset.add(prefix + name)
+            if prefix + name == "imagination.weight":  # Left out, its neighbours would set it.
+                kept[name] = 0
+        else:
+            kept[name] = value
+    return kept
+
+
+def _with_unset(section: Section, unset: set[str], prefix: str = "") -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    for name, value in section:
+        left_out = name not in section.model_fields_set or prefix + name in unset
+        if isinstance(value, Section):
+            changes[name] = value.model_copy(update=_with_unset(value, unset, f"{name}."))
+        elif left_out and (prefix + name).startswith(INHERITED):
+            changes[name] = None
+    return changes

@@ -52,6 +52,16 @@ class Replay:
             rows["observation"] = rows["observation"][:, pad:-pad, pad:-pad]
         return rows
 
+    def observations(self, rows: np.ndarray) -> np.ndarray:
+        """Those at rows [B], as the environment gave them."""
+        slots = rows % self.capacity
+        if not self.spec.has_pixels:
+            return self.columns["observation"][slots]
+        stack, side = self.spec.observation_shape[:2]
+        back = np.minimum(np.arange(stack)[::-1], self.columns["position"][slots, None])
+        inside = slice(self.padding, self.padding + side)
+        return self.columns["observation"][(rows[:, None] - back) % self.capacity, inside, inside]
+
     def write(self, start: int, rows: Rows) -> None:
         """Put back what `read` gave, as the newest rows."""
         self.count = start + len(rows["position"])

@@ -2,16 +2,34 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from worldagent.data.replay import Replay, Rows
 from worldagent.datasets.arrays import SUFFIXES, open_arrays
-from worldagent.datasets.layouts import REPLAY, Contents, describe, read_blocks
-from worldagent.datasets.recording import Recording, first_difference, read_recording, recording_of
+from worldagent.datasets.chunks import continues, dreamer_chunk, in_stream_order
+from worldagent.datasets.layouts import (
+    DREAMER_V3,
+    EXORL,
+    REPLAY,
+    Contents,
+    Rewards,
+    describe,
+    read_blocks,
+)
+from worldagent.datasets.recording import (
+    BOUNDS,
+    Recording,
+    first_difference,
+    read_recording,
+    recording_of,
+)
 from worldagent.envs.images import resize
-from worldagent.errors import UserError, notify
+from worldagent.errors import UserError
+from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
 
 
@@ -20,7 +38,7 @@ class Dataset:
 
     def __init__(self, name: str) -> None:
         self.path = Path(name).expanduser()
-        self._files = dict(_described(_candidates(self.path)))
+        self._files = dict(_described(in_stream_order(_candidates(self.path))))
         if not self._files:
             raise UserError(f"{self.path} holds no episodes in any known layout")
         (first_path, first), *others = self._files.items()
@@ -34,31 +52,42 @@ class Dataset:
         self.action_size = first.action_size
         self.rows = sum(contents.rows for contents in self._files.values())
         self.recording = self._agreed_recording()
+        self.action_bounds = self.recording.pop(BOUNDS, [])
+        if self.action_bounds and np.size(self.action_bounds) != 2 * self.action_size:
+            raise UserError(
+                f"{self.path}: {BOUNDS} does not fit actions of size {self.action_size}"
+            )
 
     @property
     def has_pixels(self) -> bool:
         return len(self.observation_shape) == 3
 
-    def fill(self, replay: Replay) -> None:
+    @property
+    def needs_task(self) -> bool:
+        """Whether rewards must be recomputed, for a task that the user names."""
+        return any(contents.layout == EXORL for contents in self._files.values())
+
+    @property
+    def lacks_rewards(self) -> bool:
+        """True of the replay of a run that imitated such files."""
+        replays = {path.parent for path, each in self._files.items() if each.layout == REPLAY}
+        runs = (RunFolder(folder.resolve().parent) for folder in replays)
+        return any(run.read_record().get("lacks_rewards") for run in runs)
+
+    def fill(self, replay: Replay, rewards: Rewards | None = None) -> None:
         """Frames are resized block by block, so memory follows replay's size."""
-        previous: Path | None = None
-        suspect: Path | None = None
-        for path, contents in self._files.items():
-            continued = contents.layout == REPLAY and _is_next_chunk(path, previous)
+        previous, last_action = self.path, None
+        files = tqdm(
+            self._files.items(), "Reading", unit="file", delay=3, leave=False, disable=None
+        )
+        for path, contents in files:
+            if not (contents.layout in (REPLAY, DREAMER_V3) and continues(path, previous)):
+                last_action = None
             with open_arrays(path) as arrays:
-                for rows in read_blocks(arrays, contents, continued=continued):
-                    if (
-                        np.nan_to_num(rows.pop("dropped_action")).any()
-                        and contents.layout != REPLAY
-                    ):
-                        suspect = suspect or path
+                for rows in read_blocks(arrays, contents, last_action, rewards):
                     _append(replay, rows)
+                last_action = arrays["action"][contents.rows - 1 : contents.rows][0]
             previous = path
-        if suspect:
-            notify(
-                f"{suspect} has an action in an episode's first row. Row t must hold the action "
-                "that led to observation t; if it holds the one taken there, shift it by a row."
-            )
         if not replay.columns["position"][: replay.count].any():
             raise UserError(f"{self.path} holds no transitions: each episode has only one row")
 
@@ -68,7 +97,7 @@ class Dataset:
             recording = _recording_beside(folder, contents)
             if agreed and recording and (difference := first_difference(recording, agreed)):
                 raise UserError(f"{folder} differs from the episodes before it: {difference}")
-            agreed = agreed or recording
+            agreed |= recording
         return agreed
 
 
@@ -89,10 +118,10 @@ def _candidates(path: Path) -> Iterator[Path]:
                 yield Path(folder, name)
 
 
-def _described(paths: Iterator[Path]) -> Iterator[tuple[Path, Contents]]:
+def _described(paths: list[Path]) -> Iterator[tuple[Path, Contents]]:
     for path in paths:
         with open_arrays(path) as arrays:
-            contents = describe(arrays)
+            contents = describe(arrays, dreamer_chunk(path))
         if contents and contents.rows:
             yield path, contents
 
@@ -100,14 +129,11 @@ def _described(paths: Iterator[Path]) -> Iterator[tuple[Path, Contents]]:
 def _recording_beside(folder: Path, contents: Contents) -> Recording:
     run = RunFolder(folder.resolve().parent)
     if contents.layout == REPLAY and run.config.is_file():
-        return recording_of(run.read_config())
+        bounds = []
+        with suppress(UserError):  # The episodes serve without their checkpoint.
+            bounds = checkpoint.load(run.checkpoint).spec.action_bounds
+        return recording_of(run.read_config(), bounds)
     return read_recording(folder) or {}
-
-
-def _is_next_chunk(path: Path, previous: Path | None) -> bool:
-    if previous is None or previous.parent != path.parent:
-        return False
-    return previous.stem.partition("-")[2] == path.stem.partition("-")[0]
 
 
 def _append(replay: Replay, rows: Rows) -> None:
@@ -121,15 +147,14 @@ def _append(replay: Replay, rows: Rows) -> None:
     replay.write(replay.count, rows)
 
 
-def summarise(replay: Replay) -> str:
+def summarise(replay: Replay, *, has_rewards: bool = True) -> str:
     """Of a replay that has not wrapped."""
     position, reward = (replay.columns[name][: replay.count] for name in ("position", "reward"))
     starts = np.flatnonzero(position == 0)
     returns = np.add.reduceat(reward, starts, dtype=np.float64)
     returns = returns[np.diff(starts, append=replay.count) > 1]
     quartiles = np.percentile(returns, [0, 25, 50, 75, 100])
-    return (
-        f"{len(returns):,} episodes, {replay.count - len(starts):,} agent steps\n"
-        f"return: mean {returns.mean():.1f}; least, quartiles and most: "
-        + ", ".join(f"{value:.1f}" for value in quartiles)
-    )
+    counts = f"{len(returns):,} episodes, {replay.count - len(starts):,} agent steps"
+    listed = ", ".join(f"{value:.1f}" for value in quartiles)
+    spread = f"\nreturn: mean {returns.mean():.1f}; least, quartiles and most: {listed}"
+    return counts + spread if has_rewards else counts

@@ -1,6 +1,6 @@
-"""The layouts of episode files. In each, row t holds observation t and what led to it."""
+"""The layouts of episode files, read as rows that hold observation t and what led to it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +8,14 @@ import numpy as np
 from worldagent.data import store
 from worldagent.data.replay import Rows
 from worldagent.datasets.arrays import Arrays, blocks, check_unpacked_size
+from worldagent.datasets.chunks import DreamerChunk
 from worldagent.envs.images import MAX_CHANNELS, MIN_SIDE
 from worldagent.errors import UserError
 
 ACTION_TOLERANCE = 1e-3
 _FLAGS = ("is_first", "is_terminal", "step_type", "discount", "position", "terminal")
+
+Rewards = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from `physics` and actions
 
 
 class Layout(NamedTuple):
@@ -23,9 +26,11 @@ class Layout(NamedTuple):
 
 
 DREAMER = Layout("Dreamer", "image", False, 2)
+DREAMER_V3 = Layout("DreamerV3 replay", "image", False, 2)
 V_D4RL = Layout("V-D4RL", "observation", True, 2)
 DRQ = Layout("DrQ-v2", "observation", True, 2)
 EXORL = Layout("ExORL", "observation", False, 1)
+STATES = Layout("state", "observation", False, 1)
 REPLAY = Layout("replay", "observation", False, None)
 
 
@@ -36,12 +41,13 @@ class Contents(NamedTuple):
     action_size: int
 
 
-def describe(arrays: Arrays) -> Contents | None:
+def describe(arrays: Arrays, chunk: DreamerChunk | None) -> Contents | None:
     """From the shapes alone. None for a file that has nothing to do with episodes."""
     if len(arrays.keys() & {"image", "observation", "action", "reward"}) < 2:
         return None
-    layout = _recognise(arrays)
+    layout = DREAMER_V3 if chunk or "stepid" in arrays else _recognise(arrays)
     names = [layout.observation_key, "action", "reward", *(n for n in _FLAGS if n in arrays)]
+    names += ["physics"] if layout == EXORL else []
     if missing := [name for name in names if name not in arrays]:
         raise UserError(f"it has no array named {missing[0]!r}")
     check_unpacked_size([arrays[name] for name in names])
@@ -56,11 +62,14 @@ def describe(arrays: Arrays) -> Contents | None:
             raise UserError(
                 f"{name} has shape {shape}, but {names[0]} has {arrays[names[0]].shape}"
             )
-        if name in names[2:] and shape[1:] not in ((), (1,)):
+        if name in ("reward", *_FLAGS) and shape[1:] not in ((), (1,)):
             raise UserError(f"{name} has shape {shape}, not one value a row")
     if len(action_shape := arrays["action"].shape) != 2 or not action_shape[1]:
         raise UserError(f"action has shape {action_shape}, not [rows, action size]")
-    return Contents(layout, rows[0], _observation_shape(arrays, layout), action_shape[1])
+    if chunk and chunk.length > rows[0]:
+        raise UserError(f"its name promises {chunk.length} rows, but it has {rows[0]}")
+    count = chunk.length if chunk else rows[0]
+    return Contents(layout, count, _observation_shape(arrays, layout), action_shape[1])
 
 
 def _recognise(arrays: Arrays) -> Layout:
@@ -69,14 +78,14 @@ def _recognise(arrays: Arrays) -> Layout:
     if "image" in arrays or "observation" not in arrays:
         return DREAMER
     if len(arrays["observation"].shape) <= 2:
-        return EXORL
+        return EXORL if "physics" in arrays else STATES
     return V_D4RL if "step_type" in arrays else DRQ
 
 
 def _observation_shape(arrays: Arrays, layout: Layout) -> tuple[int, ...]:
     name, array = layout.observation_key, arrays[layout.observation_key]
     shape = array.shape[1:]
-    if len(shape) == 1 and shape[0] and layout != DREAMER:
+    if len(shape) == 1 and shape[0] and name == "observation":
         return shape
     if len(shape) == 3 and layout.channels_first:
         shape = (*shape[1:], 3 if shape[0] % 3 == 0 else shape[0])
@@ -87,37 +96,53 @@ def _observation_shape(arrays: Arrays, layout: Layout) -> tuple[int, ...]:
     return shape
 
 
-def read_blocks(arrays: Arrays, contents: Contents, *, continued: bool) -> Iterator[Rows]:
-    """Checked rows, with `first` for `position`, and what was dropped from first rows.
+def read_blocks(
+    arrays: Arrays, contents: Contents, last_action: np.ndarray | None, rewards: Rewards | None
+) -> Iterator[Rows]:
+    """Checked rows, with `first` for `position`.
 
-    `continued` says that the file's first row may belong to the episode before it.
+    `last_action` is in the last row of the file that this one continues, if there is one.
+    ExORL's stored rewards belong to another task, so they come from `rewards`, or are zero.
     """
     layout = contents.layout
     if layout == REPLAY and (version := arrays["format_version"][...]) != store.FORMAT_VERSION:
         raise UserError(f"it has replay format {version}; upgrade worldagent to read it")
-    for block in blocks(arrays[layout.observation_key]):
+    for whole in blocks(arrays[layout.observation_key]):
+        block = slice(whole.start, min(whole.stop or contents.rows, contents.rows))
         observation = arrays[layout.observation_key][block]
         if layout.channels_first:  # The newest frame of a stack is the last.
             observation = observation[:, -contents.observation_shape[-1] :].transpose(0, 2, 3, 1)
         flags = {name: arrays[name][block].reshape(-1) for name in _FLAGS if name in arrays}
-        first, terminal = _boundaries(flags, len(observation))
-        first[:1] |= block.start == 0 and not continued
-        action = arrays["action"][block]
-        rows = {
-            "observation": observation,
-            "action": np.where(first[:, None], 0, action).astype(np.float32),
-            "reward": np.where(first, 0, arrays["reward"][block].reshape(-1)).astype(np.float32),
-        }
+        first, terminal = _boundaries(flags, len(observation), opens_file=block.start == 0)
+        action, reward = arrays["action"][block], arrays["reward"][block].reshape(-1)
+        if layout == DREAMER_V3:  # It stores the action taken at each row, before clipping.
+            before = action[0] if last_action is None else last_action
+            before = arrays["action"][block.start - 1 : block.start] if block.start else before
+            action = np.vstack([before, action[:-1]]).clip(-1, 1)
+        misplaced = first & np.nan_to_num(action).any(1) & (layout not in (REPLAY, DREAMER_V3))
+        first[:1] |= block.start == 0 and last_action is None
+        action = np.where(first[:, None], 0, action).astype(np.float32)
+        if layout == EXORL:
+            physics = arrays["physics"][block]
+            _check_values({"physics": physics, "action": action}, block.start)
+            reward = rewards(physics, action) if rewards else np.zeros(len(action))
+        reward = np.where(first, 0, reward).astype(np.float32)
+        rows = {"observation": observation, "action": action, "reward": reward}
         _check_values(rows | flags, block.start)
-        rows["action"] = rows["action"].clip(-1, 1)
-        yield rows | {
-            "first": first,
-            "terminal": terminal & ~first,
-            "dropped_action": action[first],
-        }
+        _check_alignment(misplaced, block.start)
+        yield rows | {"action": action.clip(-1, 1), "first": first, "terminal": terminal & ~first}
 
 
-def _boundaries(flags: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _check_alignment(misplaced: np.ndarray, offset: int) -> None:
+    if len(bad := np.flatnonzero(misplaced)):
+        raise UserError(
+            f"row {offset + bad[0]} starts an episode but holds an action. Row t must hold the "
+            "action that led to observation t, and zeros at a start; if it holds the one taken "
+            "there, shift the actions by a row"
+        )
+
+
+def _boundaries(flags: Rows, count: int, *, opens_file: bool) -> tuple[np.ndarray, np.ndarray]:
     """Which rows start an episode, and which are terminal states."""
     unmarked = flags.get("discount", np.ones(count)) == 0
     terminal = flags.get("is_terminal", flags.get("terminal", unmarked)) != 0
@@ -129,7 +154,7 @@ def _boundaries(flags: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
     elif "position" in flags:
         first |= flags["position"] == 0
     else:
-        first[2:] = terminal[1:-1]
+        first[:1], first[2:] = opens_file, terminal[1:-1]
     return first, terminal
 
 

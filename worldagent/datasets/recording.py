@@ -1,8 +1,11 @@
 """How episodes were recorded: the settings that make the same environment again."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from worldagent.atomic import write_text_atomically
 from worldagent.config.former import FORMER_DEFAULTS
@@ -16,6 +19,7 @@ FILE_NAME = "recording.json"
 FORMAT_VERSION = 1
 MAX_BYTES = 64 * 1024
 TASK = ("domain", "task", "env")
+BOUNDS = "action_bounds"  # [low, high], and the one entry that is not a setting
 _PICTURE = ("pixels.camera", "pixels.zoom", "pixels.rendering", "pixels.render_size", "distract")
 _DISTRACTION = ("distraction.kinds", "distraction.dynamic")
 _NAMES = (*TASK, "action_repeat", "time_limit", "pixels.source", *_PICTURE, *_DISTRACTION)
@@ -23,18 +27,22 @@ _NAMES = (*TASK, "action_repeat", "time_limit", "pixels.source", *_PICTURE, *_DI
 Recording = dict[str, Any]
 
 
-def recording_of(config: Config) -> Recording:
+def recording_of(config: Config, action_bounds: list[Any]) -> Recording:
     values = values_of(resolve(config)) | {"pixels.render_size": render_size(config)}
     names = [*TASK, "action_repeat", "time_limit"]
     if config.observation == "pixels":
         names += ["pixels.source"] if config.env else _PICTURE if config.domain else []
     if config.distract != "none":
         names += _DISTRACTION
-    return {name: values[name] for name in names if values[name] is not None}
+    settings = {name: values[name] for name in names if values[name] is not None}
+    return settings | ({BOUNDS: action_bounds} if action_bounds else {})
 
 
 def first_difference(recording: Recording, other: Recording) -> str | None:
+    """Bounds may be missing from either."""
     for name in recording | other:
+        if name == BOUNDS and not (name in recording and name in other):
+            continue
         if recording.get(name) != other.get(name):
             return f"{name} is {recording.get(name)}, not {other.get(name)}"
     return None
@@ -63,4 +71,13 @@ def read_recording(folder: Path) -> Recording | None:
     if "pixels.camera" in known:
         known.setdefault("pixels.zoom", FORMER_DEFAULTS["pixels.zoom"])
     values = values_of(validate(labelled(known, str(path))))
-    return {name: values[name] for name in known}
+    bounds = {BOUNDS: _checked_bounds(stored[BOUNDS], path)} if stored.get(BOUNDS) else {}
+    return {name: values[name] for name in known} | bounds
+
+
+def _checked_bounds(stored: Any, path: Path) -> list[Any]:
+    with suppress(ValueError, TypeError, OverflowError):
+        low, high = bounds = np.array(stored, np.float64)
+        if np.isfinite(bounds).all() and (low <= high).all():
+            return [low.tolist(), high.tolist()]
+    raise UserError(f"{path}: {BOUNDS} must be [low, high], finite, and of one shape")

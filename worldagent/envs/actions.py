@@ -1,5 +1,6 @@
 """Actions in [-1, 1], repeated."""
 
+from numbers import Real
 from typing import Any
 
 import gymnasium
@@ -10,6 +11,7 @@ from worldagent.errors import RunError, UserError
 
 # Some simulators write "unbounded" as 1e10.
 MAX_ACTION_BOUND = 1e9
+MAX_FRAME_SECONDS = 1  # Nobody watches a building's hourly steps in real time.
 
 
 class RepeatedUnitActions(gymnasium.Wrapper[Any, np.ndarray, Any, np.ndarray]):
@@ -26,9 +28,7 @@ class RepeatedUnitActions(gymnasium.Wrapper[Any, np.ndarray, Any, np.ndarray]):
         self.action_bounds = [low.tolist(), high.tolist()]
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
         self.action_space = Box(-1, 1, (low.size,), np.float32)
-        self.metadata = env.metadata | {
-            "render_fps": (env.metadata.get("render_fps") or 30) / repeat
-        }
+        self.metadata = env.metadata | {"render_fps": _steps_per_second(env) / repeat}
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not np.isfinite(action).all():
@@ -46,6 +46,20 @@ class RepeatedUnitActions(gymnasium.Wrapper[Any, np.ndarray, Any, np.ndarray]):
         if not abs(total) < 1e30:
             raise UserError(f"the environment gave a reward of {total}; rewards must be finite")
         return obs, total, bool(terminated), bool(truncated), info | {"env_steps": env_steps}
+
+
+def _steps_per_second(env: gymnasium.Env[Any, Any]) -> float:
+    """In simulated time. `render_fps` is often only the pace of a window, as on Pendulum."""
+    declared = env.metadata.get("render_fps") or 0
+    dt = getattr(env.unwrapped, "dt", None)
+    # A dt that fits twice into a declared frame is that of the physics inside a step.
+    if (
+        isinstance(dt, Real)
+        and 0 < float(dt) <= MAX_FRAME_SECONDS
+        and not 0 < float(dt) * declared <= 0.5
+    ):
+        return 1 / float(dt)
+    return float(declared or 30)
 
 
 def _checked(space: gymnasium.Space[Any]) -> Box:

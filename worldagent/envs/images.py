@@ -28,19 +28,26 @@ def _to_channels_last(image: np.ndarray) -> np.ndarray:
 
 
 class ImageReader:
-    """Turns values of an image space into uint8 [H, W, C], scaled by the declared range."""
+    """Turns values of an image space into uint8 [H, W, C], scaled by the declared range.
 
-    def __init__(self, space: Box) -> None:
+    With a `key`, it takes the image from that entry of a Dict observation.
+    """
+
+    def __init__(self, space: Box, key: str | None = None) -> None:
         if not space.is_bounded():
             raise UserError(
                 f"the image space {space} is unbounded; declare its range, such as 0 to 1"
             )
-        self._space = space
+        self._space, self._key = space, key
         self._low, self._high = float(space.low.min()), float(space.high.max())
 
     def __call__(self, value: Any) -> np.ndarray:
-        image = np.asarray(value)
         space, span = self._space, self._high - self._low
+        try:
+            image = np.asarray(value if self._key is None else value[self._key])
+        except (LookupError, TypeError, ValueError):
+            wanted = space if self._key is None else f"a Dict with the image {self._key!r}"
+            raise UserError(f"the environment gave a {type(value).__name__} for {wanted}") from None
         if image.shape != space.shape:
             raise UserError(f"the environment gave an image of shape {image.shape} for {space}")
         if space.dtype == np.uint8 and np.issubdtype(image.dtype, np.floating):
@@ -56,7 +63,9 @@ class ImageReader:
 
 def rendered_frame(env: gymnasium.Env[Any, Any]) -> np.ndarray:
     """`render()` as uint8 [H, W, C]."""
-    frame = np.asarray(env.render())
+    if isinstance(drawn := env.render(), tuple):
+        raise UserError("render() gave a tuple, not a uint8 image")
+    frame = np.asarray(drawn)
     if frame.dtype != np.uint8 or frame.ndim not in (2, 3):
         raise UserError(f"render() gave {frame.dtype} of shape {frame.shape}, not a uint8 image")
     return _to_channels_last(frame)[..., :3]

@@ -65,8 +65,7 @@ def frame_source(env: AnyEnv, choice: str) -> FrameSource:
         )
     key = next(iter(images), "render") if choice == "auto" else choice
     if key in images:
-        read = ImageReader(images[key])
-        return lambda obs: read(obs[key])
+        return ImageReader(images[key], key)
     if key != "render":
         raise unknown("pixels.source", key, ["auto", "render", *images])
     if env.render_mode != "rgb_array":
@@ -96,7 +95,7 @@ class StateObservations(gymnasium.ObservationWrapper[np.ndarray, Any, Any]):
     def observation(self, observation: Any) -> np.ndarray:
         try:
             state = np.array(spaces.flatten(self._space, observation), np.float32)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
+        except (LookupError, TypeError, ValueError, AssertionError) as error:
             raise UserError(
                 f"an observation does not fit {self._space}: {first_line(error)}"
             ) from None

@@ -9,7 +9,7 @@ from worldagent.learners.sac import Sac
 from worldagent.learners.scheduled import Scheduled
 from worldagent.models.ensemble import PredictionEnsemble
 from worldagent.ops.distributions import unsquash
-from worldagent.ops.tensors import masked_mean
+from worldagent.ops.tensors import select_time
 from worldagent.types import Batch, LatentState, Metrics
 
 
@@ -30,12 +30,15 @@ class CautiousImagination(Imagination):
         ).to(device)
 
     def replay_loss(self, state: LatentState, batch: Batch, later: Tensor) -> Metrics:
-        """The heads learn from the windows whose later observation is the very next."""
-        action = batch.future.action[0]
+        """The heads learn each window's last step, from the model's state before it."""
+        inputs = []
         with torch.no_grad():
-            after = self.networks.transition(state, action).state
-        error = (self.ensemble(state, action, after) - later[-1]).square().mean((0, -1))
-        return {"loss/ensemble": masked_mean(error, batch.later_offset[-1] == 1)}
+            for action in batch.future.action:
+                after = self.networks.transition(state, action).state
+                inputs.append(self.ensemble.inputs(state, action, after))
+                state = after
+        predicted = self.ensemble(select_time(inputs, batch.later_offset[-1] - 1))
+        return {"loss/ensemble": (predicted - later[-1]).square().mean()}
 
     def forward(
         self, state: LatentState, taken: Tensor, scheduled: Scheduled

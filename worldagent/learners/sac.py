@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from worldagent.config.schema import SacConfig
 from worldagent.learners.averaged import Averaged
 from worldagent.learners.scheduled import Scheduled
+from worldagent.models.critics import TwinCritics
 from worldagent.models.networks import ModelNetworks
 from worldagent.ops.returns import n_step_return
 from worldagent.types import Batch, LatentState, Metrics, Window
@@ -25,6 +26,12 @@ class Sac(nn.Module):
     def temperature(self) -> Tensor:
         return self.log_temperature.detach().exp()
 
+    def multiply_values(self, factor: float, *, temperature_too: bool) -> None:
+        assert isinstance(self.target_critics.copy, TwinCritics)
+        self.target_critics.copy.multiply_values(factor)
+        if temperature_too:
+            self.log_temperature.data += math.log(factor)
+
     def critic_loss(
         self, latent: Tensor, window: Window, later: Tensor, offset: Tensor, discount: Tensor
     ) -> tuple[Tensor, Metrics]:
@@ -34,7 +41,8 @@ class Sac(nn.Module):
             soft_value = self.target_critics(later, action).amin(0) - self.temperature * log_prob
             target = n_step_return(window, offset, soft_value, discount)
         loss = self.networks.critics.loss(latent, window.action[0], target).mean()
-        return loss, {"loss/critic": loss, "agent/value": target.mean()}
+        value = self.networks.reward_scale.undo(target.mean())
+        return loss, {"loss/critic": loss, "agent/value": value}
 
     def temperature_loss(
         self, log_prob: Tensor, action_size: int, scheduled: Scheduled

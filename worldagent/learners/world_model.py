@@ -2,8 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
 
+from worldagent.models.reward_scale import MAX_REWARD
 from worldagent.models.transition import Prediction, TransitionModel
 from worldagent.ops.distributions import log_density
 from worldagent.ops.tensors import masked_mean, select_time
@@ -32,9 +33,11 @@ def transition_loss(
     reward = torch.stack([each.reward for each in predictions])
     continue_logit = torch.stack([each.continue_logit for each in predictions])
     surprise = binary_cross_entropy_with_logits(continue_logit, window.continues, reduction="none")
+    # The squared error, except that a wild reward pulls no harder than the widest usual miss.
+    reward_error = 2 * huber_loss(reward, window.reward, reduction="none", delta=2 * MAX_REWARD)
     losses = {
         "loss/latent": (mean - target).square().mean(),
-        "loss/reward": masked_mean((reward - window.reward).square(), window.valid),
+        "loss/reward": masked_mean(reward_error, window.valid),
         "loss/continuation": masked_mean(surprise, window.valid),
         "loss/latent_std": -log_density(Gaussian(mean.detach(), log_std), target).mean(),
         **_coarse_loss(predictions, target, offset),

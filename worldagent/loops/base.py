@@ -3,24 +3,22 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple, SupportsFloat
 
-from worldagent.config.resolve import step_unit
+from worldagent.config.resolve import largest_discount, step_unit
 from worldagent.config.schema import Config
+from worldagent.data.recent import recent_windows
+from worldagent.data.reward_size import reward_size
 from worldagent.data.sampler import Sampler
 from worldagent.data.store import ReplayStore
 from worldagent.errors import notify
-from worldagent.loops.evaluate import evaluate
+from worldagent.loops.evaluator import Evaluator
 from worldagent.loops.progress import Progress
 from worldagent.machine.stopping import Stopped, StopRequest
 from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.logger import Logger, LogPosition
-from worldagent.types import Env, Learner, Policy, StateDict
+from worldagent.types import Learner, StateDict
 
-
-class Evaluator(NamedTuple):
-    env: Env
-    policy: Policy
-    record_video: bool
+REWARD_SURVEY_EVERY = 50  # updates
 
 
 class Parts(NamedTuple):
@@ -62,6 +60,10 @@ class Loop(ABC):
     @abstractmethod
     def _advance(self) -> None: ...
 
+    @property
+    def _may_evaluate(self) -> bool:
+        return True
+
     def run(self) -> None:
         self._store.prune()
         self.folder.drop_after(self.steps)
@@ -74,7 +76,9 @@ class Loop(ABC):
                 before = self.steps
                 self._advance()
                 self._do_what_is_due(before)
-            if self._evaluated_at != self.steps and self.evaluator:
+            if self.evaluator and self._evaluated_at != self.steps:
+                self._book(self.evaluator)
+            if self.evaluator and self.evaluator.waiting:
                 self._evaluate(self.evaluator)
             else:
                 self._save()
@@ -86,6 +90,8 @@ class Loop(ABC):
             self._logger.close()
 
     def _update(self) -> None:
+        if self.agent.updates % REWARD_SURVEY_EVERY == 0:
+            self.agent.expect_rewards(reward_size(self.replay, largest_discount(self.config)))
         self._latest_metrics |= self.agent.update(self.sampler.sample(), self.steps)
 
     def _do_what_is_due(self, before: int) -> None:
@@ -108,39 +114,47 @@ class Loop(ABC):
 
     def _evaluate_if_due(self) -> None:
         if self.evaluator and self._passed(self.config.eval.every, self._evaluated_at):
+            self._book(self.evaluator)
+        if self.evaluator and self.evaluator.waiting and self._may_evaluate:
             self._evaluate(self.evaluator)
+
+    def _book(self, evaluator: Evaluator) -> None:
+        evaluator.book(self.steps, self._counters(), self.agent.weights())
+        self._evaluated_at = self.steps
 
     def _evaluate(self, evaluator: Evaluator) -> None:
         """Saves before, since an evaluation may fail, and after, so that none is logged twice."""
-        config, steps = self.config, self.steps
-        if self._saved_at != steps:
+        if self._saved_at != self.steps:
             self._save()
-        result = evaluate(
-            evaluator.env,
-            evaluator.policy,
-            config.eval.episodes,
-            config.seed,
-            record=evaluator.record_video,
-            each_step=self.stop.check,
-        )
-        if result.frames:
-            self._logger.video(steps, result.frames, evaluator.env.metadata["render_fps"])
-        self._logger.pictures(steps, *self.agent.inspect(result.observations))
-        self._log({"eval/return": result.mean, "eval/returns": result.returns})
-        self._evaluated_at, self._latest_returns["eval"] = steps, result.mean
-        self._save()
-        when = f"{steps:>11,} {step_unit(config)} {self.progress.seconds / 60:6.1f} min"
-        notify(f"{when}   evaluation return {result.mean:.1f}")
+        while evaluator.waiting:
+            result = evaluator.play_oldest(self.config, self.stop.check)
+            booked = evaluator.waiting.pop(0)
+            steps = booked["steps"]
+            if result.frames:
+                self._logger.video(steps, result.frames, evaluator.env.metadata["render_fps"])
+            self._logger.pictures(steps, *self.agent.inspect(result.observations))
+            values = {"eval/return": result.mean, "eval/returns": result.returns}
+            self._logger.row(steps, booked["counters"] | self._clock(), values)
+            self._latest_returns["eval"] = result.mean
+            self._save()
+            when = f"{steps:>11,} {step_unit(self.config)} {self.progress.seconds / 60:6.1f} min"
+            notify(f"{when}   evaluation return {result.mean:.1f}")
 
     def _log(self, values: StateDict) -> None:
-        seconds = round(self.progress.seconds, 3)
-        counters = {"env_steps": self.env_steps, "updates": self.agent.updates, "seconds": seconds}
-        self._logger.row(self.steps, counters, values)
+        self._logger.row(self.steps, self._counters() | self._clock(), values)
+
+    def _counters(self) -> StateDict:
+        return {"env_steps": self.env_steps, "updates": self.agent.updates}
+
+    def _clock(self) -> StateDict:
+        return {"seconds": round(self.progress.seconds, 3)}
 
     def _checkpoint(self, training: StateDict | None) -> checkpoint.Checkpoint:
-        networks = self.agent.weights()
+        config, recent = self.config, None
+        if not config.why_no_model:
+            recent = recent_windows(self.replay, self.agent.encode, offline=bool(config.data))
         return checkpoint.Checkpoint(
-            self.config, self.replay.spec, self.env_steps, networks, training
+            config, self.replay.spec, self.env_steps, self.agent.weights(), training, recent
         )
 
     def _save(self) -> None:
@@ -157,9 +171,10 @@ class Loop(ABC):
             "agent": self.agent.training_state(),
             "sampler": self.sampler.state_dict(),
             "replay_rows": self.replay.count,
-            "log_position": tuple(self._logger.position(self.steps)),
+            "log_position": self._logger.position(self.steps)[:2],
             "metrics": self._metric_values(),
             "evaluated_at": self._evaluated_at,
+            "waiting_evaluations": self.evaluator.waiting if self.evaluator else [],
             "seconds": self.progress.seconds,
         }
 
@@ -167,7 +182,10 @@ class Loop(ABC):
         self._store.load(training["replay_rows"])
         self.sampler.load_state_dict(training["sampler"])
         self.agent.restore(networks, training["agent"])
-        self._log_position = LogPosition(*training["log_position"])
+        metrics_bytes, next_steps = training["log_position"]
+        self._log_position = LogPosition(metrics_bytes, next_steps, training["seconds"])
         self._latest_metrics = training["metrics"]
         self._evaluated_at = training["evaluated_at"]
+        if self.evaluator:
+            self.evaluator.waiting = training.get("waiting_evaluations", [])
         self.progress.earlier_seconds = training["seconds"]

@@ -32,6 +32,10 @@ class Collector:
         self._actions: list[np.ndarray] = []
         self._return = 0.0
 
+    @property
+    def is_between_episodes(self) -> bool:
+        return self._obs is None
+
     def step(self) -> float | None:
         """Take one agent step. If that ends the episode, give its return."""
         action = self._policy.act(self._begin_episode() if self._obs is None else self._obs)
@@ -50,7 +54,7 @@ class Collector:
     def _begin_episode(self) -> np.ndarray:
         self.counts.episodes += 1
         obs, info = self._env.reset(seed=self._episode_seed())
-        self._policy.reset(self._episode_seed())
+        self._policy.reset(derive_seed(self._episode_seed(), "policy"))
         self.counts.physics_errors += info.get("physics_errors", 0)
         self._replay.start_episode(obs)
         self._actions, self._return = [], 0.0

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 
 from worldagent.envs.images import rendered_frame
+from worldagent.errors import UserError
 from worldagent.machine.hardware import torch_threads
 from worldagent.seeds import derive_seed
 from worldagent.types import Env, Policy
 
+MAX_EPISODES = 100_000
 MAX_VIDEO_FRAMES = 1000
 KEPT_OBSERVATIONS = 128
 
@@ -35,9 +37,14 @@ class Evaluation(NamedTuple):
         return float(np.mean(self.returns))
 
 
-def play(env: Env, policy: Policy, seed: int) -> Iterator[Moment]:
+def check_episodes(episodes: int) -> None:
+    if episodes > MAX_EPISODES:
+        raise UserError(f"eval.episodes is {episodes:,}; the limit is {MAX_EPISODES:,}")
+
+
+def play(env: Env, policy: Policy, seed: int, *, own_policy_seed: bool = True) -> Iterator[Moment]:
     obs, _ = env.reset(seed=seed)
-    policy.reset(seed)
+    policy.reset(derive_seed(seed, "policy") if own_policy_seed else seed)
     yield Moment(obs, np.zeros(env.action_space.shape or (), np.float32), 0.0)
     over = False
     while not over:
@@ -54,6 +61,7 @@ def evaluate(
     seed: int,
     *,
     record: bool = False,
+    own_policy_seeds: bool = True,
     each_step: Callable[[], None] = lambda: None,
     annotate: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
 ) -> Evaluation:
@@ -67,7 +75,8 @@ def evaluate(
     # A user's env may draw from torch's generator, which training depends on.
     with torch_threads(1), torch.random.fork_rng(devices=[]):
         for episode in range(episodes):
-            for moment in play(env, policy, derive_seed(seed, "evaluation episode", episode)):
+            episode_seed = derive_seed(seed, "evaluation episode", episode)
+            for moment in play(env, policy, episode_seed, own_policy_seed=own_policy_seeds):
                 each_step()
                 moments += 1
                 returns[episode] += moment.reward

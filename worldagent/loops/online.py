@@ -1,5 +1,7 @@
 """Learning from experience as it is collected."""
 
+import torch
+
 from worldagent.config.resolve import agent_steps_per_update
 from worldagent.loops.base import Loop, Parts
 from worldagent.loops.collector import Collector
@@ -19,6 +21,11 @@ class OnlineLoop(Loop):
     def env_steps(self) -> int:
         return self.collector.counts.env_steps
 
+    @property
+    def _may_evaluate(self) -> bool:
+        """Two instances of a user's environment may drive one simulator."""
+        return bool(self.config.domain) or self.collector.is_between_episodes
+
     def _advance(self) -> None:
         config, counts = self.config, self.collector.counts
         episode_return = self.collector.step()
@@ -31,9 +38,12 @@ class OnlineLoop(Loop):
             self._log({"train/return": episode_return, "train/physics_errors": errors})
 
     def _training_state(self) -> StateDict:
-        return super()._training_state() | {"collector": self.collector.state_dict()}
+        own = {"collector": self.collector.state_dict(), "env_random": torch.get_rng_state()}
+        return super()._training_state() | own
 
     def restore(self, networks: StateDict, training: StateDict) -> None:
-        # First, since an environment that acts again may draw from torch's generator.
         self.collector.load_state_dict(training["collector"])
         super().restore(networks, training)
+        # Last, since an environment that acts again may draw from torch's generator.
+        if "env_random" in training:
+            torch.set_rng_state(training["env_random"])

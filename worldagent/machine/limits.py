@@ -2,10 +2,13 @@
 
 import math
 import os
+import re
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
 MAX_DEFAULT_THREADS = 8
+MAX_MEMORY_SHARE = 0.8
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -29,6 +32,22 @@ def memory_limit() -> int:
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     limits = [*_cgroup_values("memory.max"), *_cgroup_values("memory.limit_in_bytes", "memory")]
     return min([physical, *(int(text) for text in limits if text.isdigit())])
+
+
+def tightest_limit() -> tuple[float, str]:
+    """In bytes, and words that say whose limit it is."""
+    return min((memory_limit(), "of this machine"), (_address_space_left(), "that ulimit leaves"))
+
+
+def _address_space_left() -> float:
+    """In bytes, under `ulimit -v` and `ulimit -d`, which count untouched memory too."""
+    status = Path("/proc/self/status").read_text() if Path("/proc/self/status").exists() else ""
+    left = math.inf
+    for kind, name in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            used = re.search(rf"{name}:\s*(\d+) kB", status)
+            left = min(left, max(0, limit - 1024 * int(used[1] if used else 0)))
+    return left
 
 
 def _cgroup_values(name: str, controller: str = "") -> Iterator[str]:

@@ -4,26 +4,35 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from worldagent.config.schema import SacConfig
 from worldagent.models.layers import hidden_layers
 
-SMOOTHING = 0.75  # std of the target distribution, in bins
+SMOOTHING = 0.65  # std of the Gaussian around a bin, in bins
+NEW_BIN_LOGIT = -10  # of a bin beyond the former range, against the former last
 
 
 class TwinCritics(nn.Module):
     """Bins are evenly spaced in the signed square root of values within +-max_value."""
 
-    edges: Tensor
     bin_values: Tensor
+    bells: Tensor
+    bell_values: Tensor
 
     def __init__(self, input_size: int, config: SacConfig, max_value: float) -> None:
         super().__init__()
+        self.max_value = max_value
         limit = 1.05 * math.sqrt(max_value)
         edges = torch.linspace(-limit, limit, config.bins + 1)
         centres = (edges[1:] + edges[:-1]) / 2
-        self.register_buffer("edges", edges, persistent=False)
+        index = torch.arange(config.bins)
+        distance = (index[:, None] - index).abs()
+        # Far tails are cut: as denormal numbers they would slow every product.
+        bells = (-((distance / SMOOTHING) ** 2) / 2).masked_fill(distance > 4, -math.inf).softmax(1)
         self.register_buffer("bin_values", centres * centres.abs(), persistent=False)
+        self.register_buffer("bells", bells, persistent=False)
+        self.register_buffer("bell_values", bells @ self.bin_values, persistent=False)
         self.twins = nn.ModuleList(
             _critic(input_size, config.hidden_size, centres) for _ in range(2)
         )
@@ -39,11 +48,34 @@ class TwinCritics(nn.Module):
 
     def loss(self, latent: Tensor, action: Tensor, target: Tensor) -> Tensor:
         """Cross-entropy [...] against the smoothed target values [...], averaged over the twins."""
-        root = (target.sign() * target.abs().sqrt()).clamp(self.edges[0], self.edges[-1])
-        std = SMOOTHING * (self.edges[1] - self.edges[0])
-        below = torch.erf((self.edges - root[..., None]) / (std * math.sqrt(2)))
-        mass = (below[..., 1:] - below[..., :-1]) / (below[..., -1:] - below[..., :1])
-        return -(mass * self.logits(latent, action).log_softmax(-1)).sum(-1).mean(0)
+        log_mass = self.logits(latent, action).log_softmax(-1)
+        return -(self.smooth(target) * log_mass).sum(-1).mean(0)
+
+    def smooth(self, value: Tensor) -> Tensor:
+        """The mix [..., bins] of two neighbouring bells whose mean is exactly `value` [...].
+
+        The bins widen outwards, so one bell centred on the value would have a larger mean, and
+        bootstrapping would add that error up over the whole horizon.
+        """
+        passed = ((value[..., None] - self.bell_values[:-1]) / self.bell_values.diff()).clamp(0, 1)
+        shares = functional.pad(passed, (1, 0), value=1) - functional.pad(passed, (0, 1))
+        with torch.autocast(value.device.type, enabled=False):
+            return shares @ self.bells
+
+    @torch.no_grad()
+    def multiply_values(self, factor: float) -> None:
+        """Give each bin the logit that its value divided by `factor` had."""
+        count, stretch = len(self.bin_values), factor**-0.5
+        place = torch.arange(count, device=self.bin_values.device) - (count - 1) / 2
+        source = (stretch * place).clamp(place[0], place[-1])
+        is_new = (stretch * place - source).abs() > stretch / 2
+        blend = (1 - (source[:, None] - place).abs() / max(stretch, 1)).clamp(min=0)
+        blend /= blend.sum(1, keepdim=True)
+        for critic in self.twins:
+            *_, output = critic.children()
+            assert isinstance(output, nn.Linear)
+            output.weight.copy_(blend @ output.weight)
+            output.bias.copy_(blend @ output.bias + NEW_BIN_LOGIT * is_new)
 
 
 def _critic(input_size: int, hidden_size: int, centres: Tensor) -> nn.Module:

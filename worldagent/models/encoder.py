@@ -11,6 +11,8 @@ from worldagent.errors import UserError
 from worldagent.models.layers import mlp
 from worldagent.types import Gaussian
 
+STATE_LIMIT = 10  # in standard deviations
+
 
 class Encoder(nn.Module):
     """Maps observations [B, ...] to a Gaussian over latents [B, latent_size]."""
@@ -60,7 +62,10 @@ class PixelEncoder(Encoder):
     def __init__(self, shape: tuple[int, ...], config: EncoderConfig, latent_size: int) -> None:
         super().__init__()
         self.latent_size = latent_size
-        first, side = self.first_layer(shape, config.channels)
+        stack, size, _, colours = shape
+        self.padding = self.whole_side(config, size) - size if config.whole_frame else 0
+        padded = (stack, size + self.padding, size + self.padding, colours)
+        first, side = self.first_layer(padded, config.channels)
         others, side = self.layers(config, side)
         self.convolutions = nn.ModuleList([first, *others])
         if side < 1:
@@ -71,6 +76,20 @@ class PixelEncoder(Encoder):
                 if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
                     nn.init.orthogonal_(layer.weight, gain)
                     nn.init.zeros_(layer.bias)
+
+    @staticmethod
+    def whole_side(config: EncoderConfig, size: int) -> int:
+        """The least side, from `size` up, of which the layers leave no row or column over."""
+        field, jump = 4, 2  # in px: what one output sees, and how far apart outputs are
+        for stride in config.strides:
+            field, jump = field + 2 * jump, jump * stride
+        # Strides that would leave nothing stay an error.
+        return size + (field - size) % jump if size >= field else size
+
+    def pad(self, obs: Tensor) -> Tensor:
+        if not self.padding:
+            return obs
+        return functional.pad(obs, (0, 0, 0, self.padding, 0, self.padding))
 
     @staticmethod
     def first_layer(shape: tuple[int, ...], channels: int) -> tuple[nn.Module, int]:
@@ -93,7 +112,7 @@ class PixelEncoder(Encoder):
     def _responses(self, obs: Tensor) -> list[Tensor]:
         responses: list[Tensor] = []
         for convolution in self.convolutions:
-            responses.append(convolution(responses[-1].relu() if responses else obs))
+            responses.append(convolution(responses[-1].relu() if responses else self.pad(obs)))
         return responses
 
     def forward(self, obs: Tensor) -> Gaussian:
@@ -109,20 +128,34 @@ class StateEncoder(Encoder):
     batches: Tensor
     mean: Tensor
     variance: Tensor
+    std_floor: Tensor
 
     def __init__(self, size: int) -> None:
         super().__init__()
         self.latent_size = size
         self.register_buffer("batches", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("variance", torch.ones(size))
+        # The square of a float32 need not be one.
+        self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("std_floor", torch.tensor(1e-30))
 
     def track(self, obs: Tensor) -> None:
+        obs = self._tamed(obs.double())
         self.batches += 1
-        share = 1 / self.batches
-        self.mean.lerp_(obs.mean(0), share)
+        share = 1 / int(self.batches)
+        self.mean.copy_(self.mean.double().lerp(obs.mean(0), share))
         self.variance.lerp_((obs - self.mean).square().mean(0), share)
 
+    def _tamed(self, obs: Tensor) -> Tensor:
+        """Cut what is both rare in the batch and far out, which would flatten all else for good."""
+        rare = len(obs) // 16
+        low, high = obs.sort(0).values[[rare, -1 - rare]]
+        reach = STATE_LIMIT * (self.variance.sqrt() if self.batches else high - low)
+        centre = self.mean if self.batches else (low + high) / 2
+        cut = obs.clamp(low.minimum(centre - reach), high.maximum(centre + reach))
+        return cut.where(reach > 0, obs)  # What has never moved has no measure yet.
+
     def forward(self, obs: Tensor) -> Gaussian:
-        standardised = ((obs - self.mean) / (self.variance.sqrt() + 1e-6)).clamp(-10, 10)
+        std = (self.variance.sqrt() + self.std_floor).float()
+        standardised = ((obs - self.mean) / std).clamp(-STATE_LIMIT, STATE_LIMIT)
         return Gaussian(standardised, torch.full_like(standardised, -math.inf))

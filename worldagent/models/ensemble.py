@@ -14,12 +14,17 @@ class PredictionEnsemble(nn.Module):
         super().__init__()
         self.heads = nn.ModuleList(mlp(input_size, hidden_size, latent_size) for _ in range(heads))
 
-    def forward(self, before: LatentState, action: Tensor, after: LatentState) -> Tensor:
-        """Next latents [heads, B, Z]. Of the model's own next state, they read only the memory."""
-        inputs = torch.cat([before.latent, action, after.memory[0]], -1).detach()
-        return before.latent.detach() + torch.stack([head(inputs) for head in self.heads]).float()
+    @staticmethod
+    def inputs(before: LatentState, action: Tensor, after: LatentState) -> Tensor:
+        """Of the model's own next state, the heads read only the memory."""
+        return torch.cat([before.latent, action, after.memory[0]], -1).detach()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Next latents [heads, B, Z]."""
+        changes = torch.stack([head(inputs) for head in self.heads]).float()
+        return inputs[:, : changes.shape[-1]] + changes
 
     def disagreement(self, before: LatentState, action: Tensor, after: LatentState) -> Tensor:
         """The heads' mean distance [B] from their mean, as a root mean square over the latent."""
-        predictions = self(before, action, after)
+        predictions = self(self.inputs(before, action, after))
         return (predictions - predictions.mean(0)).square().mean(-1).sqrt().mean(0)

@@ -1,5 +1,7 @@
 """An encoder that first learns which colours matter, for frames with a busy background."""
 
+from itertools import count
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,6 +16,10 @@ MIN_POOLED_SIDE = 24  # px
 
 
 class PaletteEncoder(PixelEncoder):
+    @staticmethod
+    def whole_side(config: EncoderConfig, size: int) -> int:
+        return next(side for side in count(size) if side % (PATCH * _pool(side)) == 0)
+
     @staticmethod
     def first_layer(shape: tuple[int, ...], channels: int) -> tuple[nn.Module, int]:
         embedding = PaletteEmbedding(shape, channels)
@@ -30,6 +36,10 @@ class PaletteEncoder(PixelEncoder):
         return [embedding.palette(obs), *super().feature_maps(obs)]
 
 
+def _pool(side: int) -> int:
+    return max(1, side // MIN_POOLED_SIDE)
+
+
 class PaletteEmbedding(nn.Linear):
     """Reads each patch of the newest frame's scores, and of their differences.
 
@@ -42,7 +52,7 @@ class PaletteEmbedding(nn.Linear):
         stack, side, _, colours = shape
         super().__init__(stack * PATCH**2, channels)
         self.palette = Palette(colours)
-        self.pool = max(1, side // MIN_POOLED_SIDE)
+        self.pool = _pool(side)
         mixing = 255 * GAIN * frame_mixing(stack)  # Scores span 1, where pixels span 255.
         self.register_buffer("mixing", mixing[..., None], persistent=False)
 

@@ -14,6 +14,10 @@ BATCHES_AVERAGED = 100
 
 class PatchEncoder(PixelEncoder):
     @staticmethod
+    def whole_side(config: EncoderConfig, size: int) -> int:
+        return size + -size % PATCH
+
+    @staticmethod
     def first_layer(shape: tuple[int, ...], channels: int) -> tuple[nn.Module, int]:
         return PatchEmbedding(shape, channels), shape[1] // PATCH
 
@@ -24,7 +28,7 @@ class PatchEncoder(PixelEncoder):
     def track(self, obs: Tensor) -> None:
         embedding = self.convolutions[0]
         assert isinstance(embedding, PatchEmbedding)
-        embedding.track(obs)
+        embedding.track(self.pad(obs))
 
 
 class PatchEmbedding(nn.Linear):
@@ -56,7 +60,7 @@ class PatchEmbedding(nn.Linear):
 
 
 def cut_patches(stacks: Tensor) -> Tensor:
-    """[B, stack, height, width, colours] to [B, rows, columns, values]. Any remainder is left."""
+    """[B, stack, height, width, colours] to [B, rows, columns, values]."""
     rows, columns = (side // PATCH for side in stacks.shape[2:4])
     lines = stacks[:, :, : rows * PATCH, : columns * PATCH].flatten(3)
     # Moving four bytes at a time is ten times as fast, but ONNX cannot express it.

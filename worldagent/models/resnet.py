@@ -12,6 +12,10 @@ LAST_SIDE = 6  # Blocks are added until the maps are no larger.
 
 class ResNetEncoder(PixelEncoder):
     @staticmethod
+    def whole_side(config: EncoderConfig, size: int) -> int:
+        return size + size % 2
+
+    @staticmethod
     def layers(config: EncoderConfig, side: int) -> tuple[list[nn.Module], int]:
         blocks: list[nn.Module] = []
         while side > LAST_SIDE:

@@ -3,23 +3,29 @@
 import torch
 from torch import Tensor, nn
 
+from worldagent.types import REWARD_LIMIT
+
 MAX_REWARD = 4.0
+UNKNOWN = 1e-20
 
 
 class RewardScale(nn.Module):
-    """Maps the largest reward magnitude known or seen so far to MAX_REWARD."""
+    """Maps a reward of `magnitude` to MAX_REWARD, and all to 0 until a magnitude is known."""
 
     magnitude: Tensor
 
-    def __init__(self, known_bound: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("magnitude", torch.tensor(max(float(known_bound), 1e-20)))
+        self.register_buffer("magnitude", torch.tensor(UNKNOWN))
 
-    def track(self, reward: Tensor) -> None:
-        self.magnitude.clamp_(min=reward.abs().max())
+    @property
+    def is_known(self) -> Tensor:
+        return self.magnitude > UNKNOWN
 
-    def forward(self, reward: Tensor) -> Tensor:
-        return reward / self.magnitude * MAX_REWARD
+    def forward(self, reward: Tensor, continues: Tensor, max_value: float) -> Tensor:
+        """Wild rewards are clipped. A terminal one stands for all that would follow, as a value."""
+        limit = torch.where(continues > 0, REWARD_LIMIT * MAX_REWARD, max_value)
+        return (reward / self.magnitude * MAX_REWARD).clamp(-limit, limit) * self.is_known
 
     def undo(self, scaled: Tensor) -> Tensor:
         return scaled / MAX_REWARD * self.magnitude

@@ -8,13 +8,12 @@ from torch.nn import functional
 
 from worldagent.config.schema import ModelConfig
 from worldagent.models.layers import hidden_layers
-from worldagent.ops.distributions import sample
-from worldagent.types import Gaussian, LatentState, Window
+from worldagent.types import LatentState, Window
 
 
 class Prediction(NamedTuple):
     state: LatentState  # holds the mean of the next latent
-    log_std: Tensor  # [B, Z]
+    log_std: Tensor  # [B, Z], of the whole error since the last real step
     reward: Tensor  # [B], in the agent's scale
     continue_logit: Tensor  # [B]
     coarse: Tensor | None = None  # [B, coarse size], where a coarse model has just stepped
@@ -82,14 +81,11 @@ class TransitionModel(nn.Module):
             continue_logit[:, 0] + 4,
         )
 
-    def step(
-        self, state: LatentState, action: Tensor, generator: torch.Generator | None = None
-    ) -> tuple[LatentState, Tensor, Tensor]:
-        """Predict by the mean or, given a generator, by a sample."""
+    @torch.no_grad()
+    def multiply_rewards(self, factor: float) -> None:
+        self.core.output.weight[-2] *= factor
+        self.core.output.bias[-2] *= factor
+
+    def step(self, state: LatentState, action: Tensor) -> tuple[LatentState, Tensor, Tensor]:
         prediction = self(state, action)
-        state = prediction.state
-        if generator is not None:
-            state = state._replace(
-                latent=sample(Gaussian(state.latent, prediction.log_std), generator)
-            )
-        return state, prediction.reward, prediction.continue_logit.sigmoid()
+        return prediction.state, prediction.reward, prediction.continue_logit.sigmoid()

@@ -4,6 +4,7 @@ import numpy as np
 
 from worldagent.config.schedule import value_at
 from worldagent.config.schema import ExploreConfig
+from worldagent.seeds import derive_seed
 from worldagent.types import Policy, StateDict
 
 
@@ -21,7 +22,7 @@ class ExploringPolicy:
     def reset(self, seed: int | None = None) -> None:
         self._inner.reset(seed)
         if seed is not None:
-            self._random = np.random.default_rng(seed)
+            self._random = np.random.default_rng(derive_seed(seed, "exploration"))
 
     def act(self, obs: np.ndarray) -> np.ndarray:
         if self._agent_steps < self._config.random_agent_steps:

@@ -26,6 +26,11 @@ class Reference(NamedTuple):
     source: str
 
 
+def task_key(task: str) -> str:
+    """The same for `ball_in_cup-catch` and `Ball In Cup, Catch`."""
+    return "".join(filter(str.isalnum, task.casefold()))
+
+
 def read_references(path: Path) -> list[Reference]:
     rows = _rows(read_text(path, MAX_BYTES), path)
     if not rows:
@@ -33,6 +38,7 @@ def read_references(path: Path) -> list[Reference]:
     decimal_mark = _decimal_mark([row["mean_return"] for _, row in rows])
     curves: dict[tuple[str, str, str], dict[int, float]] = defaultdict(dict)
     sources: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
+    spellings: dict[str, str] = {}
     for line, row in rows:
         try:
             if not (row["method"] and row["task"]):
@@ -42,6 +48,7 @@ def read_references(path: Path) -> list[Reference]:
                 _number(row["mean_return"], decimal_mark),
             )
             task = "-".join(filter(None, (row["domain"], row["task"])))
+            task = spellings.setdefault(task_key(task), task)
             key = (row["method"], row.get("observation", "").lower(), task)
             if curves[key].setdefault(env_steps, value) != value:
                 raise ValueError(

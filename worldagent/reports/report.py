@@ -1,5 +1,6 @@
 """Puts a report together."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from worldagent.reports import tables
 from worldagent.reports.figures import AXIS_LABELS, axis_label, draw_curves
 from worldagent.reports.formats import to_csv, to_latex
 from worldagent.reports.page import Page
-from worldagent.reports.reference import Reference
+from worldagent.reports.reference import Reference, task_key
 from worldagent.reports.runs import Run
 from worldagent.reports.statistics import MIN_SEEDS
 from worldagent.reports.variants import Variant, group_variants
@@ -17,9 +18,9 @@ from worldagent.runs.folder import file_name
 
 METHOD = (
     "Scores are raw evaluation returns. Brackets are 95% intervals from a stratified bootstrap "
-    f"over seeds. They need {MIN_SEEDS} seeds of every task, and are too narrow with fewer than "
-    "about ten. In the figures, thin lines are seeds, and a bold line is their mean over the span "
-    "that all of them cover."
+    f"over seeds. They need {MIN_SEEDS} seeds of every task, and are widened by Student's t where "
+    "seeds are few. In the figures, thin lines are seeds, and a bold line is their mean over the "
+    "span that all of them cover."
 )
 PROTOCOLS = (
     "Published results follow their own protocols. Those for dm_control from pixels usually use "
@@ -40,15 +41,15 @@ class Report:
         self._runs = runs
         self._variants = group_variants(runs)
         self._tasks = sorted({run.task for run in runs})
-        observed = {(run.task, kind) for run in runs for kind in (run.config.observation, "")}
-        self._references = [
-            each for each in references if (each.task, each.observation) in observed
-        ]
+        self._references, unmatched = _match(references, runs)
         self._moments = [None, *sorted(set(at))]
         self._figure_format = figure_format
         self.notes = [*notes, *_warnings(self._variants)]
         if references and not self._references:
             self.notes.append("No reference row matches these runs' tasks and kind of observation.")
+        if unmatched:
+            listed = textwrap.shorten(", ".join(unmatched), 500, placeholder=" ...")
+            self.notes.append(f"Reference rows that match no run are left out: {listed}")
         counts = f"Runs: {len(runs)}. Tasks: {len(self._tasks)}. Variants: {len(self._variants)}."
         self._page = Page("worldagent report", counts)
         self._score_tables: list[tables.Table] = []
@@ -120,6 +121,22 @@ class Report:
             "tables.tex": "\n".join(map(to_latex, self._score_tables)),
         }
         self._files |= {name: text.encode(errors="replace") for name, text in texts.items()}
+
+
+def _match(references: list[Reference], runs: list[Run]) -> tuple[list[Reference], list[str]]:
+    """Those for these runs, with the runs' spelling of the task; and the names of the others."""
+    tasks = {
+        (task_key(run.task), kind): run.task
+        for run in runs
+        for kind in (run.config.observation, "")
+    }
+    matched, others = [], set()
+    for each in references:
+        if task := tasks.get((task_key(each.task), each.observation)):
+            matched.append(each._replace(task=task))
+        else:
+            others.add(f"{each.task} ({each.observation})" if each.observation else each.task)
+    return matched, sorted(others)
 
 
 def _warnings(variants: list[Variant]) -> Iterator[str]:

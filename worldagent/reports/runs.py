@@ -3,8 +3,10 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -78,25 +80,45 @@ def read_runs(roots: Sequence[Path], notes: list[str]) -> list[Run]:
 def _read_run(name: str, folder: RunFolder, notes: list[str]) -> Run:
     config = folder.read_config()
     counter = 0 if step_unit(config) == "steps" else 1
-    rows = {row[counter]: row for row in _evaluations(name, folder, notes)}
+    logged = folder.read_metrics()
+    rows = {row[counter]: row for row in _evaluations(name, logged, notes)}
     env_steps, updates, seconds, returns = np.array(sorted(rows.values())).reshape(-1, 4).T
-    status = str(folder.read_record().get("status", "unknown"))
+    record = folder.read_record()
+    status = str(record.get("status", "unknown"))
+    if sum(len(json.dumps(row)) + 1 for row in logged if row) < _bytes_logged(folder):
+        notes.append(f"{name}: metrics.jsonl has lost rows, so the run counts as unfinished.")
+        status = "lost rows"
+    elif record.get("lost_metrics"):
+        notes.append(f"{name}: metrics.jsonl lost rows before the run was resumed.")
     counts = env_steps.astype(int), updates.astype(int)
     return Run(name, folder, config, status, *counts, seconds / 60, returns)
 
 
-def _evaluations(name: str, folder: RunFolder, notes: list[str]) -> Iterator[tuple[float, ...]]:
-    text = folder.metrics.read_text("utf-8-sig", "replace") if folder.metrics.exists() else ""
-    lines = text.splitlines()
-    for number, line in enumerate(lines, start=1):
-        if '"eval/return"' not in line:
+def _bytes_logged(folder: RunFolder) -> int:
+    """What metrics.jsonl is known to have held. The checkpoint is slower to ask."""
+    if isinstance(recorded := folder.read_record().get("metrics_bytes"), int):
+        return recorded
+    if not folder.checkpoint.exists():
+        return 0
+    from worldagent.runs import checkpoint
+
+    with suppress(UserError):
+        if training := checkpoint.load(folder.checkpoint).training:
+            return int(training["log_position"][0])
+    return 0
+
+
+def _evaluations(
+    name: str, logged: list[dict[str, Any] | None], notes: list[str]
+) -> Iterator[tuple[float, ...]]:
+    for number, row in enumerate(logged, start=1):
+        if row and "eval/return" not in row:
             continue
         try:
-            row = {"updates": 0} | json.loads(line)
-            values = tuple(float(row[key]) for key in _COLUMNS)
+            values = tuple(float(({"updates": 0} | (row or {}))[key]) for key in _COLUMNS)
         except (ValueError, KeyError, TypeError):
             values = (math.nan,)
         if all(map(math.isfinite, values)):
             yield values
-        elif number < len(lines):  # A killed run may tear its last line.
+        elif number < len(logged):  # A killed run may tear its last line.
             notes.append(f"{name}: line {number} of metrics.jsonl is damaged and left out.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from worldagent.config.former import former_protocol
 from worldagent.config.merge import replace, values_of
 from worldagent.config.resolve import action_repeat, camera, discount, resolve, zoom
 from worldagent.config.schema import Config
@@ -109,4 +110,8 @@ def _unusual(config: Config) -> list[str]:
         "pixels.camera": camera(config) == camera(bare),
         "pixels.zoom": zoom(config) == zoom(bare),
     }
-    return [name for name, is_usual in usual.items() if not is_usual]
+    former = former_protocol(config).items() & {
+        ("pixels.zoom", zoom(config)),
+        ("sac.discount", discount(config)),
+    }
+    return [name for name, is_usual in usual.items() if not (is_usual or name in dict(former))]

@@ -26,6 +26,8 @@ class Checkpoint(NamedTuple):
     env_steps: int
     networks: StateDict
     training: StateDict | None  # all else that a resume needs; None in a copy of the weights
+    recent: StateDict | None = None  # encoded windows, on which the model's noise is calibrated
+    own_policy_seeds: bool = True  # False: its logged evaluation gave the policy the env's seeds
 
 
 def save(path: Path, checkpoint: Checkpoint) -> None:
@@ -57,15 +59,27 @@ def load(run: Path) -> Checkpoint:
             f"{FORMAT_VERSION}; upgrade worldagent"
         )
     try:
+        _add_std_floors(contents)
         return Checkpoint(
             validate(labelled(FORMER_DEFAULTS | flatten(contents["config"]), str(path))),
             EnvSpec(**contents["spec"]),
             contents["env_steps"],
             contents["networks"],
             contents["training"],
+            contents.get("recent"),
+            contents.get("own_policy_seeds", False),
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is an incomplete checkpoint: {error}") from None
+
+
+def _add_std_floors(entries: StateDict) -> None:
+    """Every copy of a state encoder that was stored without its floor had 1e-6."""
+    for name, entry in list(entries.items()):
+        if isinstance(entry, dict):
+            _add_std_floors(entry)
+        elif str(name).endswith(".variance"):
+            entries.setdefault(name.removesuffix("variance") + "std_floor", torch.tensor(1e-6))
 
 
 def _read(path: Path) -> Any:

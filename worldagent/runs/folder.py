@@ -3,6 +3,7 @@
 import fcntl
 import itertools
 import json
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -23,6 +24,14 @@ _LEFTOVERS = {".lock", "config.yaml.partial", ".DS_Store"}
 
 def file_name(text: str) -> str:
     return re.sub(r"[^\w.=+-]+", "_", text).strip("._")
+
+
+def _row(line: str) -> dict[str, Any] | None:
+    try:
+        row = dict(json.loads(line))
+        return row if math.isfinite(row["seconds"]) else None
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 class RunFolder:
@@ -104,6 +113,11 @@ class RunFolder:
         write_text_atomically(
             self.record, json.dumps(self.read_record() | entries, indent=2) + "\n"
         )
+
+    def read_metrics(self) -> list[dict[str, Any] | None]:
+        """A row for each line that is not blank; None where the line is damaged."""
+        text = self.metrics.read_text("utf-8-sig", "replace") if self.metrics.exists() else ""
+        return [_row(line) for line in text.splitlines() if line.strip()]
 
     def video(self, steps: int) -> Path:
         return self.videos / f"{steps:09d}.mp4"

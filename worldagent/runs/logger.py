@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import time
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
+from worldagent.atomic import write_text_atomically
+from worldagent.errors import notify
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.video import Frames, encode_gif, write_video
 
@@ -25,6 +28,7 @@ class LogPosition(NamedTuple):
 
     metrics_bytes: int = 0
     next_steps: int = 0
+    seconds: float = -1
 
 
 class Logger:
@@ -36,8 +40,8 @@ class Logger:
 
     def __init__(self, folder: RunFolder, position: LogPosition) -> None:
         self._folder = folder
+        _cut_back(folder, position)
         self._metrics = folder.metrics.open("ab")
-        self._metrics.truncate(min(position.metrics_bytes, self._metrics.tell()))
         # TensorBoard reads event files in the order of their names.
         self._events = RecordWriter(
             (folder.path / f"events.out.tfevents.{time.time():.6f}").open("wb")
@@ -78,6 +82,8 @@ class Logger:
         for file in (self._metrics, self._events):
             with suppress(OSError):
                 file.close()
+        with suppress(OSError):
+            self._folder.update_record(metrics_bytes=self._folder.metrics.stat().st_size)
 
     def _image(self, steps: int, name: str, encoded: bytes) -> None:
         width, height = Image.open(io.BytesIO(encoded)).size
@@ -89,3 +95,21 @@ class Logger:
     def _write(self, steps: float, **content: Any) -> None:
         event = Event(wall_time=time.time(), step=int(steps), **content)
         self._events.write(event.SerializeToString())
+
+
+def _cut_back(folder: RunFolder, position: LogPosition) -> None:
+    """By each row's clock: a file that was edited or saved again has its rows at other bytes."""
+    rows = folder.read_metrics()
+    kept = "".join(
+        json.dumps(row) + "\n"
+        for row in rows
+        if row and row["seconds"] <= round(position.seconds, 3)
+    )
+    if len(kept) < position.metrics_bytes:
+        notify(f"{folder.metrics} has lost rows, so the run's curves will have a gap.")
+        if None in rows:
+            copy = folder.metrics.with_stem(f"metrics-damaged-{time.time():.0f}")
+            notify(f"Its damaged lines are kept in {shutil.copy(folder.metrics, copy)}.")
+        folder.update_record(lost_metrics=True)
+    folder.update_record(metrics_bytes=len(kept))
+    write_text_atomically(folder.metrics, kept)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from worldagent.errors import RunError, UserError, first_line, notify
+from worldagent.errors import RunError, UserError, explaining_lack_of_memory, first_line, notify
 from worldagent.machine.hardware import Hardware
 from worldagent.runs import provenance
 from worldagent.runs.folder import RunFolder
@@ -25,7 +25,8 @@ def describe(folder: RunFolder, hardware: Hardware, renderer: str) -> None:
 @contextmanager
 def reporting_status(folder: RunFolder, advice_when_stopped: str) -> Iterator[None]:
     try:
-        yield
+        with explaining_lack_of_memory():
+            yield
         folder.update_record(status="finished")
     except KeyboardInterrupt:
         folder.update_record(status="interrupted")

@@ -8,8 +8,11 @@ from worldagent.config.merge import Settings, labelled, validate
 from worldagent.config.resolve import task_name
 from worldagent.config.schema import Config
 from worldagent.envs.make import QUICK_VIDEO
+from worldagent.errors import UserError
+from worldagent.loops.evaluate import check_episodes
 from worldagent.loops.progress import Progress
 from worldagent.machine.hardware import choose_hardware, keep_freed_memory, torch_threads
+from worldagent.machine.limits import MAX_MEMORY_SHARE, tightest_limit
 from worldagent.machine.renderer import choose_renderer
 from worldagent.machine.stopping import StopRequest
 from worldagent.runs.folder import RunFolder
@@ -39,11 +42,26 @@ def search_config(source: TrainedAgent, flags: Settings) -> Config:
     )
 
 
+def _check_memory(config: Config) -> None:
+    """A generation holds a few copies of each candidate's weights and of its rollouts' layers."""
+    settings, (limit, whose) = config.search, tightest_limit()
+    values = settings.hidden_size * settings.features
+    if settings.scorer == "model":
+        values += settings.starts * (config.sac.hidden_size + config.sac.bins)
+    if (needed := 16 * values * (settings.population or 0)) > MAX_MEMORY_SHARE * limit:
+        raise UserError(
+            f"a generation would need {needed / 1e9:,.1f} GB, over {MAX_MEMORY_SHARE:.0%} of the "
+            f"{limit / 1e9:.1f} GB {whose}; lower search.population or search.starts"
+        )
+
+
 def search(source: TrainedAgent, config: Config, started: float) -> Path:
     """The new folder is made only once the source is known to serve."""
     if config.logdir:
         RunFolder(config.logdir).require_unused()
         source.require_outside(config.logdir)
+    check_episodes(config.eval.episodes)
+    _check_memory(config)
     starts = replay_starts(source, config.seed) if config.search.scorer == "model" else None
     hardware = choose_hardware(config)
     keep_freed_memory()

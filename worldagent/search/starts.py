@@ -2,9 +2,7 @@
 
 import torch
 
-from worldagent.data.replay import Replay
 from worldagent.data.sampler import BatchShape, Sampler
-from worldagent.data.store import ReplayStore
 from worldagent.errors import UserError
 from worldagent.seeds import derive_seed
 from worldagent.trained import TrainedAgent
@@ -16,14 +14,11 @@ BATCHES, BATCH_SIZE = 32, 256
 @torch.no_grad()
 def replay_starts(agent: TrainedAgent, seed: int) -> LatentState:
     config, networks = agent.config, agent.require_model()
-    folder = agent.folder
-    if not (agent.replay_rows and any(folder.replay.glob("*.npz"))):
+    if (replay := agent.read_replay()) is None:
         raise UserError(
             f"{agent.run} has no replay to start rollouts from; "
             "--search.scorer environment needs none"
         )
-    replay = Replay(agent.spec, min(config.replay.capacity, agent.replay_rows))
-    ReplayStore(folder.replay, replay).load(agent.replay_rows)
     shape = BatchShape(BATCH_SIZE, horizon=1, n_step=0, warmup=config.model.warmup)
     sampler = Sampler(replay, shape, derive_seed(seed, "search starts"), networks.device)
     states = []

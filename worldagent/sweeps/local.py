@@ -8,7 +8,7 @@ from worldagent.errors import notify
 from worldagent.machine.limits import MAX_DEFAULT_THREADS, available_cores, memory_limit
 from worldagent.machine.stopping import StopRequest
 from worldagent.sweeps.job import Job, Outcome
-from worldagent.training.preflight import replay_bytes
+from worldagent.training.memory import replay_bytes
 from worldagent.types import EnvSpec
 
 PROCESS_BYTES = 10**9

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from worldagent.config.former import FORMER_DEFAULTS
+from worldagent.config.former import FORMER_DEFAULTS, former_protocol
 from worldagent.config.idle import check_flags_act
 from worldagent.config.merge import Setting, Settings, differences, labelled, validate
 from worldagent.config.presets import weigh_suggestions
@@ -45,7 +45,7 @@ def plan_jobs(
         settings = weigh_suggestions(
             files | variant | flags | {k: v for each in chosen for k, v in each.items()} | point
         )
-        config = settle(validate(settings), say_once)
+        config = settle(validate(settings, complete=False), say_once)
         if not (config.domain or config.env or config.data):
             raise UserError("name the environments: --tasks DOMAIN-TASK..., --env ID... or --data")
         parts = [name, *(f"{field}={setting.value}" for field, setting in point.items())]
@@ -67,15 +67,18 @@ def _keep_former_defaults(
 ) -> Config:
     """A run that an earlier release began is still skipped or resumed by the same command."""
     try:
-        changed = differences(RunFolder(folder).read_config(), config)
+        stored = RunFolder(folder).read_config()
     except UserError:  # There is no run yet, or one whose job will say what is wrong with it.
         return config
+    changed = differences(stored, config)
     kept = {
         name: former
-        for name, former in FORMER_DEFAULTS.items()
+        for name, former in [*FORMER_DEFAULTS.items(), *former_protocol(stored).items()]
         if name not in given and name in changed and changed[name][0] == former
     }
     kept |= {name: changed[name][0] for name in changed if name in given and given[name].suggested}
     for name, former in kept.items():
         say(f"Runs that began with {name} {former} keep it.")
-    return settle(validate(given | labelled(kept, str(folder))), say) if kept else config
+    if not kept:
+        return config
+    return settle(validate(given | labelled(kept, str(folder)), complete=False), say)

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from worldagent import build
 from worldagent.config.schema import Config
@@ -59,8 +60,14 @@ class BackgroundAgent:
         self.updates += 1
         return self._metrics
 
+    def expect_rewards(self, size: float) -> None:
+        self._call("expect_rewards", size)
+
     def compile(self) -> bool:
         return self._call("compile")
+
+    def encode(self, obs: np.ndarray) -> Tensor:
+        return self.networks.encode(obs)
 
     def inspect(self, obs: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         return inspect_encoder(self.networks.encoder, torch.tensor(obs))

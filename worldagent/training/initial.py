@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 
 from worldagent import build
+from worldagent.config.inherited import HEAD_SETTINGS, NETWORK_SETTINGS
 from worldagent.config.merge import differences
 from worldagent.config.schema import Config
 from worldagent.errors import UserError, notify
 from worldagent.runs import checkpoint
-from worldagent.training.settle import HEAD_SETTINGS, NETWORK_SETTINGS
 from worldagent.types import EnvSpec, StateDict
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from worldagent import build
-from worldagent.errors import RunError
+from worldagent.errors import RunError, explaining_lack_of_memory
 from worldagent.machine.hardware import keep_freed_memory
 from worldagent.machine.stopping import STOP_SIGNALS
 from worldagent.training.compilation import blank_batch, compile_update
@@ -29,6 +29,7 @@ def serve(link: socket.socket, file: int) -> None:
 
     commands: dict[str, Any] = {
         "update": update,
+        "expect_rewards": agent.expect_rewards,
         "compile": lambda: compile_update(agent, spec),
         "training_state": lambda: agent.training_state() | {"newer_weights": agent.weights()},
         "restore": agent.restore,
@@ -39,7 +40,8 @@ def serve(link: socket.socket, file: int) -> None:
         exchange.send(reply)
         name, *arguments = exchange.receive()
         try:
-            reply = commands[name](*arguments)
+            with explaining_lack_of_memory():
+                reply = commands[name](*arguments)
         except RunError as error:
             reply = error
 

@@ -3,32 +3,15 @@
 from worldagent.config.merge import differences
 from worldagent.config.resolve import action_repeat, resolve, task_name
 from worldagent.config.schema import Config
-from worldagent.data.replay import Replay
 from worldagent.errors import UserError
 from worldagent.machine.hardware import Hardware
-from worldagent.machine.limits import memory_limit
 from worldagent.runs.folder import RunFolder
+from worldagent.training.memory import replay_bytes
 from worldagent.types import EnvSpec
 
-MAX_REPLAY_SHARE = 0.8
 # These change when a run stops, how it is watched and where it runs, but not what it learns from.
 ADJUSTABLE = ("steps", "minutes", "device", "threads", "eval", "log", "checkpoint", "runtime")
 MOVABLE = ("distraction.backgrounds",)
-
-
-def replay_bytes(config: Config, spec: EnvSpec) -> int:
-    return Replay.bytes_needed(spec, config.replay.capacity, config.pixels.shift)
-
-
-def check_memory(config: Config, spec: EnvSpec) -> None:
-    needed, limit = replay_bytes(config, spec), memory_limit()
-    if needed > MAX_REPLAY_SHARE * limit:
-        fits = int(config.replay.capacity * MAX_REPLAY_SHARE * limit / needed)
-        mend = "use fewer episodes" if config.data else f"set replay.capacity to at most {fits}"
-        raise UserError(
-            f"replay would need {needed / 1e9:,.1f} GB, over {MAX_REPLAY_SHARE:.0%} of this "
-            f"machine's {limit / 1e9:.1f} GB; {mend}"
-        )
 
 
 def check_resumable(stored: Config, wanted: Config) -> None:

@@ -1,7 +1,10 @@
 """One process's work on a run, from its checks to its final status."""
 
+import copy
 from contextlib import ExitStack, closing
 from pathlib import Path
+
+import torch
 
 from worldagent import build
 from worldagent.agents.base import Agent
@@ -10,8 +13,10 @@ from worldagent.config.resolve import resolve, step_unit, task_name
 from worldagent.config.schema import Config
 from worldagent.envs.make import EnvFunction, announce_import
 from worldagent.errors import UserError, notify
-from worldagent.loops.base import Evaluator, Loop, Parts
+from worldagent.loops.base import Loop, Parts
 from worldagent.loops.collector import Collector
+from worldagent.loops.evaluate import check_episodes
+from worldagent.loops.evaluator import Evaluator
 from worldagent.loops.offline import OfflineLoop
 from worldagent.loops.online import OnlineLoop
 from worldagent.loops.progress import Progress
@@ -20,6 +25,7 @@ from worldagent.machine.stopping import StopRequest
 from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.status import describe, reporting_status
+from worldagent.seeds import derive_seed
 from worldagent.training import preflight
 from worldagent.training.background import BackgroundAgent
 from worldagent.training.compilation import compile_update
@@ -73,6 +79,7 @@ class Session:
         started: float,
         resources: ExitStack,
     ) -> None:
+        check_episodes(config.eval.episodes)
         self.config = config
         self.saved = saved
         self.progress = Progress(config, started)
@@ -92,11 +99,14 @@ class Session:
             preflight.first_screen(config, sources.spec, self.hardware, sources.renderer, folder)
         )
         agent = self._open_agent()
+        torch.manual_seed(derive_seed(config.seed, "environment"))  # for an env that draws from it
         loop = self._make_loop(agent, folder)
         if self.saved:
             self._restore(loop, self.saved)
         with reporting_status(folder, f"Continue with: worldagent train --resume {folder.path}"):
             folder.write_config(config)
+            if sources.lacks_rewards:
+                folder.update_record(lacks_rewards=True)
             describe(folder, self.hardware, sources.renderer)
             if not (self.saved and self.progress.budget_spent(loop.steps)):
                 folder.update_record(compiled=config.runtime.compile and self._compile(agent))
@@ -122,8 +132,11 @@ class Session:
         sampler = build.build_sampler(config, sources.replay, hardware.device)
         evaluator = None
         if sources.eval_env:
-            policy = build.build_policy(config, agent.networks, hardware, explore=False)
-            evaluator = Evaluator(sources.eval_env, policy, sources.record_video)
+            copied = copy.deepcopy(agent.networks)
+            policy = build.build_policy(config, copied, hardware, explore=False)
+            evaluator = Evaluator(
+                sources.eval_env, copied.as_module(), policy, sources.record_video
+            )
         parts = Parts(config, agent, sampler, evaluator, folder, self.progress, self.stop)
         if sources.env is None:
             return OfflineLoop(parts)

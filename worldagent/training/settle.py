@@ -4,7 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from worldagent.config.merge import given_values, labelled, validate, values_of
+from worldagent.config.inherited import (
+    HEAD_SETTINGS,
+    NETWORK_SETTINGS,
+    OFFLINE_DEFAULTS,
+    PREFILL_DEFAULTS,
+    TASK_SETTINGS,
+)
+from worldagent.config.merge import given_values, replace
 from worldagent.config.resolve import resolve
 from worldagent.config.schema import MIN_CAPACITY, MIN_FRAME_SIZE, Config
 from worldagent.datasets.dataset import Dataset
@@ -14,26 +21,7 @@ from worldagent.runs import checkpoint
 
 Values = dict[str, Any]
 
-# Offline, intervals and schedules count updates.
-OFFLINE_DEFAULTS = {
-    "eval.every": 2500,
-    "log.every": 100,
-    "checkpoint.every": 1000,
-    "training.learning_rate": "exponential(1.5e-3, 2e-4, 5e3)",
-    "imagination.weight": 0.5,
-    "model.full_horizon_share": 0.0,
-}
-# What the shapes and meanings of weights depend on.
-NETWORK_SETTINGS = (
-    "observation", "pixels.size", "pixels.stack", "encoder.network", "encoder.channels",
-    "encoder.strides", "encoder.hidden_size", "encoder.latent_size", "model.hidden_size",
-    "model.memory_size", "model.horizon", "model.warmup", "model.coarse_", "sac.hidden_size",
-    "sac.bins", "sac.discount", "sac.n_step",
-)  # fmt: skip
-HEAD_SETTINGS = ("imitation.", "diffusion.")
-_PROTOCOL_SETTINGS = (
-    "domain", "task", "protocol", "action_repeat", "time_limit", "pixels.", "distract",
-)  # fmt: skip
+_SET_BY_PROTOCOL = ("action_repeat", "pixels.camera", "pixels.zoom", "sac.discount")
 
 
 def settle(config: Config, say: Callable[[str], None] = notify) -> Config:
@@ -41,15 +29,35 @@ def settle(config: Config, say: Callable[[str], None] = notify) -> Config:
     if config.search.source:
         raise UserError("these are the settings of a search; repeat it with worldagent search")
     given = given_values(config)
-    values = (OFFLINE_DEFAULTS if config.data else {}) | _from_init(config) | given
+    defaults = (
+        OFFLINE_DEFAULTS if config.data else PREFILL_DEFAULTS if config.replay.prefill else {}
+    )
+    values = dict(defaults) | _from_init(config) | given
     if recorded := config.data or config.replay.prefill:
         dataset = Dataset(recorded)
         assumed = _usual_protocol(dataset, given)
         if listed := ", ".join(f"{name} {value}" for name, value in assumed.items()):
             say(f"The data does not say how it was recorded. Assuming the usual: {listed}.")
         values |= assumed | _recorded_settings(dataset, given)
-        values |= _frame_size(dataset, values) | _replay_for(dataset, config, given)
-    return resolve(validate(labelled(values | {"logdir": config.logdir}, "setting")))
+        values |= _frame_size(dataset, values) | _replay_for(dataset, config)
+    settled = resolve(replace(Config(logdir=config.logdir), values))
+    if recorded and not settled.imitates:
+        _check_rewards(dataset, settled)
+    return settled
+
+
+def _check_rewards(dataset: Dataset, config: Config) -> None:
+    if dataset.lacks_rewards:
+        raise UserError(f"{dataset.path} imitated ExORL files and holds no rewards; give those")
+    if not dataset.needs_task:
+        return
+    if not config.domain:
+        raise UserError(
+            f"{dataset.path} holds ExORL files, whose stored rewards belong to another task; "
+            "name yours with --domain and --task, or imitate with --config cloning"
+        )
+    if config.action_repeat != 1:
+        raise UserError("rewards can be recomputed from `physics` only at an action_repeat of 1")
 
 
 def _from_init(config: Config) -> Values:
@@ -61,9 +69,11 @@ def _from_init(config: Config) -> Values:
     ours, theirs = ((each.domain, each.task, each.env) for each in (config, source))
     same_task = ours == theirs or not (any(ours) and any(theirs))
     if same_task and not (config.data or config.replay.prefill):
-        names += _PROTOCOL_SETTINGS
-    values = values_of(source).items()
-    return {name: each for name, each in values if name.startswith(names) and each is not None}
+        names += TASK_SETTINGS
+    values = {name: each for name, each in given_values(source).items() if name.startswith(names)}
+    if config.protocol not in (None, source.protocol):
+        return {name: each for name, each in values.items() if name not in _SET_BY_PROTOCOL}
+    return values
 
 
 def _recorded_settings(dataset: Dataset, given: Values) -> Values:
@@ -104,11 +114,11 @@ def _frame_size(dataset: Dataset, values: Values) -> Values:
     return {"pixels.size": size}
 
 
-def _replay_for(dataset: Dataset, config: Config, given: Values) -> Values:
+def _replay_for(dataset: Dataset, config: Config) -> Values:
     if config.data:
         return {"replay.capacity": max(dataset.rows, MIN_CAPACITY)}
     if dataset.rows > config.replay.capacity:
         raise UserError(
             f"{dataset.path} has {dataset.rows:,} rows; raise replay.capacity to hold them"
         )
-    return {"explore.random_agent_steps": given.get("explore.random_agent_steps", 0)}
+    return {}
