@@ -12,6 +12,7 @@ from torch import Tensor
 
 import worldagent
 from worldagent.loops.evaluate import play
+from worldagent.trained import TrainedAgent
 
 EPISODES, PATHS, SAMPLED_STEPS, STRIDE = 8, 100, 15, 10
 
@@ -34,7 +35,7 @@ def coverage(run: str, real_steps: int, latents: Tensor, actions: Tensor) -> lis
 
 
 def main(run: str) -> None:
-    policy = worldagent.load(run)
+    policy = TrainedAgent(run).policy()
     with closing(worldagent.make_env(run)) as env:
         episodes = [list(play(env, policy, seed)) for seed in range(EPISODES)]
     seen = np.stack([[moment.obs for moment in each] for each in episodes], 1)

@@ -425,7 +425,7 @@ class Config(Section):
 
 def _without_unset(given: dict[str, Any], unset: set[str], prefix: str = "") -> dict[str, Any]:
     """Moves the names of inherited settings that are None to `unset`."""
-    kept = {}
+    kept: dict[str, Any] = {}
     for name, value in given.items():
         if isinstance(value, dict | Section):
             kept[name] = _without_unset(dict(value), unset, f"{prefix}{name}.")
