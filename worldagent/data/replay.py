@@ -54,13 +54,16 @@ class Replay:
 
     def observations(self, rows: np.ndarray) -> np.ndarray:
         """Those at rows [B], as the environment gave them."""
-        slots = rows % self.capacity
         if not self.spec.has_pixels:
-            return self.columns["observation"][slots]
-        stack, side = self.spec.observation_shape[:2]
-        back = np.minimum(np.arange(stack)[::-1], self.columns["position"][slots, None])
-        inside = slice(self.padding, self.padding + side)
-        return self.columns["observation"][(rows[:, None] - back) % self.capacity, inside, inside]
+            return self.columns["observation"].take(rows % self.capacity, axis=0)
+        inside = slice(self.padding, self.padding + self.spec.observation_shape[1])
+        return self.columns["observation"][self.stack_slots(rows), inside, inside]
+
+    def stack_slots(self, rows: np.ndarray) -> np.ndarray:
+        """Where the frames [..., stack] of rows [...] lie. An episode's first fills its stack."""
+        position = self.columns["position"].take(rows % self.capacity)
+        back = np.minimum(np.arange(self.spec.observation_shape[0])[::-1], position[..., None])
+        return np.asarray((rows[..., None] - back) % self.capacity)
 
     def write(self, start: int, rows: Rows) -> None:
         """Put back what `read` gave, as the newest rows."""

@@ -131,9 +131,7 @@ class Sampler:
         replay = self.replay
         if not replay.spec.has_pixels:
             return self._tensor(self._column("observation", rows))
-        # An episode's first frame fills the start of its stack.
-        back = np.minimum(np.arange(self._stack)[::-1], self._column("position", rows)[..., None])
-        frames = (rows[..., None] - back) % replay.capacity
+        frames = replay.stack_slots(rows)
         top, left = self._random.integers(2 * replay.padding + 1, size=(2, *rows.shape, 1))
         crops = sliding_window_view(
             replay.columns["observation"], replay.spec.observation_shape[1:], axis=(1, 2, 3)

@@ -85,7 +85,7 @@ def _read_run(name: str, folder: RunFolder, notes: list[str]) -> Run:
     env_steps, updates, seconds, returns = np.array(sorted(rows.values())).reshape(-1, 4).T
     record = folder.read_record()
     status = str(record.get("status", "unknown"))
-    if sum(len(json.dumps(row)) + 1 for row in logged if row) < _bytes_logged(folder):
+    if sum(len(json.dumps(row)) + 1 for row in logged if row) < _bytes_logged(folder, record):
         notes.append(f"{name}: metrics.jsonl has lost rows, so the run counts as unfinished.")
         status = "lost rows"
     elif record.get("lost_metrics"):
@@ -94,9 +94,9 @@ def _read_run(name: str, folder: RunFolder, notes: list[str]) -> Run:
     return Run(name, folder, config, status, *counts, seconds / 60, returns)
 
 
-def _bytes_logged(folder: RunFolder) -> int:
+def _bytes_logged(folder: RunFolder, record: dict[str, Any]) -> int:
     """What metrics.jsonl is known to have held. The checkpoint is slower to ask."""
-    if isinstance(recorded := folder.read_record().get("metrics_bytes"), int):
+    if isinstance(recorded := record.get("metrics_bytes"), int):
         return recorded
     if not folder.checkpoint.exists():
         return 0

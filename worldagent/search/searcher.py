@@ -5,8 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from worldagent.config.resolve import discount
-from worldagent.config.schedule import extremes
+from worldagent.config.resolve import largest_discount
 from worldagent.config.schema import Config
 from worldagent.learners.hypernetwork import HypernetworkLearner
 from worldagent.models.networks import HeadNetworks
@@ -50,7 +49,7 @@ class Searcher:
             self.head.policies,
             starts,
             config.search,
-            extremes(discount(config))[1],
+            largest_discount(config),
             self._generator,
             source.hardware.bf16,
         )
