@@ -1,5 +1,6 @@
 # A tiny eager run that shows in seconds whether everything works. It is too small to learn.
 steps: 1600
+envs: 1
 replay:
   capacity: 2000
 training:

@@ -20,4 +20,3 @@ model:
   memory_size: 256
 sac:
   hidden_size: 1024
-  actor_every: 1

@@ -3,7 +3,7 @@
 python=$1
 
 can_render() {
-    "$python" -c 'from worldagent.machine.renderer import choose_renderer as choose
+    "$python" -c 'from worldagent.envs.opengl import choose_renderer as choose
 raise SystemExit(choose() == "off")' 2>/dev/null
 }
 

@@ -4,7 +4,7 @@ from helpers import DEBUG
 from hypothesis import settings
 
 from worldagent.cli import main
-from worldagent.machine.renderer import choose_renderer
+from worldagent.envs.opengl import choose_renderer
 
 choose_renderer()  # before any test imports MuJoCo
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -9,16 +9,31 @@ import numpy as np
 import torch
 
 from worldagent import build
-from worldagent.config import files
-from worldagent.config.merge import replace, validate
+from worldagent.actions import BoxActions
+from worldagent.config.load import read_config
+from worldagent.config.settings import replace, validate
 from worldagent.data.replay import Replay
-from worldagent.machine.hardware import Hardware
-from worldagent.types import EnvSpec
+from worldagent.envs.make import as_gymnasium, make_environments
+from worldagent.machine import Hardware
+from worldagent.types import IMAGE, STATE, Spec
 
 TESTS = Path(__file__).parent
+EXAMPLES = TESTS.parent / "examples"
 DEBUG = TESTS.parent / "configs" / "debug.yaml"
 CPU = Hardware(torch.device("cpu"), bf16=False, threads=1)
-PIXELS = EnvSpec((3, 16, 16, 3), action_size=2, reward_bound=1)
+
+
+def spec_of(shape, action_size, reward_bound=0):
+    return Spec(
+        {IMAGE if len(shape) == 4 else STATE: tuple(shape)}, BoxActions(action_size), reward_bound
+    )
+
+
+PIXELS = spec_of((3, 16, 16, 3), action_size=2, reward_bound=1)
+
+
+def make_env(config, env_fn=None, **options):
+    return as_gymnasium(make_environments(config, 1, env_fn, **options))
 
 
 def tiny(**changes):
@@ -28,18 +43,24 @@ def tiny(**changes):
         values |= {"pixels.size": 16, "encoder.channels": 8, "encoder.hidden_size": 32}
         values |= {"encoder.latent_size": 8}
     values |= {name.replace("__", "."): value for name, value in changes.items()}
-    return replace(validate(files.read(DEBUG)), values)
+    return replace(validate(read_config(DEBUG)), values)
 
 
 def random_batch(config, spec=PIXELS):
     random = np.random.default_rng(0)
     replay = Replay(spec, 256, config.pixels.shift)
+
+    def observe():
+        return {name: random.integers(256, size=shape) for name, shape in spec.parts.items()}
+
     for _ in range(6):
-        replay.start_episode(random.integers(256, size=spec.observation_shape))
+        replay.start_episode(observe())
         for t in range(10):
-            obs = random.integers(256, size=spec.observation_shape)
             replay.add(
-                random.uniform(-1, 1, spec.action_size), random.random(), obs, terminal=t == 9
+                random.uniform(-1, 1, spec.actions.size),
+                random.random(),
+                observe(),
+                terminal=t == 9,
             )
     return build.build_sampler(config, replay, CPU.device).sample()
 
@@ -61,7 +82,9 @@ def same_weights(run, other):
 def launch(*arguments, **options):
     """worldagent in a process of its own, able to import `toys`."""
     environment = (
-        os.environ | {"PYTHONPATH": f"{TESTS}{os.pathsep}{TESTS.parent}"} | options.pop("env", {})
+        os.environ
+        | {"PYTHONPATH": f"{TESTS}{os.pathsep}{TESTS.parent}{os.pathsep}{EXAMPLES}"}
+        | options.pop("env", {})
     )
     command = [sys.executable, "-m", "worldagent", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -3,9 +3,9 @@
 import h5py
 import numpy as np
 
+from worldagent.config.schema import PixelsConfig
+from worldagent.data.formats import Dataset
 from worldagent.data.replay import Replay
-from worldagent.datasets.dataset import Dataset
-from worldagent.types import EnvSpec
 
 
 def counted(rows=6, start=0, *, terminal=False, side=32):
@@ -64,7 +64,6 @@ def states(folder, episodes):
 
 def loaded(path, size=16):
     dataset = Dataset(str(path))
-    shape = (3, size, size, 3) if dataset.has_pixels else dataset.observation_shape
-    replay = Replay(EnvSpec(shape, dataset.action_size, 0), dataset.rows, padding=1)
+    replay = Replay(dataset.spec(PixelsConfig(size=size)), dataset.rows, padding=1)
     dataset.fill(replay)
     return replay

@@ -80,7 +80,7 @@ class MakesAFolder:
             "not a worldagent",
         ),
         (
-            lambda path, _, good: torch.save(good | {"format_version": 2}, path),
+            lambda path, _, good: torch.save(good | {"format_version": 3}, path),
             "upgrade worldagent",
         ),
         (lambda path, _, good: torch.save(good | {"spec": {}}, path), "incomplete"),

@@ -9,15 +9,20 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
-from helpers import TESTS, rows
+import yaml
+from helpers import CPU, TESTS, rows
+from recordings import loaded
 
 import worldagent
-from worldagent.config import files
-from worldagent.config.merge import FIELDS
-from worldagent.config.presets import preset_names
-from worldagent.runs.folder import RunFolder, file_name
+from worldagent import build
+from worldagent.config.load import preset_names, read_config
+from worldagent.config.schema import Config
+from worldagent.config.settings import FIELDS, validate
+from worldagent.runs import checkpoint
+from worldagent.runs.folder import RunFolder
 
 SAMPLES = TESTS / "samples"
 FUNCTIONS = {
@@ -38,12 +43,18 @@ FLAGS = {
     "sweep": "--tasks --env --seeds --logdir --grid --variant --slurm --slurm.partition "
     "--slurm.minutes --slurm.cpus --slurm.gpus --slurm.memory-gb",
     "report": "--out --at --reference --figures",
-    "doctor": "--help",
 }
 
 
 def test_public_functions_keep_their_arguments():
-    assert set(worldagent.__all__) == {"Config", *FUNCTIONS}
+    assert set(worldagent.__all__) == {
+        "Config",
+        "ImageEncoder",
+        "LatentLoss",
+        "Policy",
+        "PolicyHead",
+        *FUNCTIONS,
+    }
     for name, arguments in FUNCTIONS.items():
         assert list(inspect.signature(getattr(worldagent, name)).parameters) == arguments
 
@@ -55,20 +66,34 @@ def test_commands_keep_their_flags(command, cli, capsys):
     assert set(FLAGS[command].split()) <= set(capsys.readouterr().out.split())
 
 
-def test_released_settings_and_presets_stay():
-    released = json.loads((SAMPLES / "public-names.json").read_text())
-    assert set(released["settings"]) <= FIELDS.keys()
-    assert set(released["presets"]) <= set(preset_names())
-
-
 def test_every_setting_has_help():
     assert [name for name, field in FIELDS.items() if not field.description] == []
+
+
+def test_doctor_keeps_its_checks(cli, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    lines = cli("doctor")[1].splitlines()
+    assert [line.split()[0] for line in lines] == [
+        "renderer",
+        "device",
+        "precision",
+        "compiler",
+        "memory",
+    ]
+
+
+def test_a_released_setting_stays_or_has_its_upgrade_step():
+    released = json.loads((SAMPLES / "public-names.json").read_text())
+    changelog = (TESTS.parent / "CHANGELOG.md").read_text()
+    assert [
+        name for name in released["settings"] if name not in FIELDS and f"`{name}`" not in changelog
+    ] == []
+    assert set(released["presets"]) <= set(preset_names())
 
 
 @pytest.mark.parametrize("sample", ["format-1"])
 def test_a_stored_run_acts_as_it_did_and_resumes(sample, cli):
     shutil.copytree(SAMPLES / sample, "run")
-    assert torch.load("run/checkpoint.pt")["format_version"] == int(sample[-1])
     obs = np.arange(3 * 16 * 16 * 3).reshape(3, 16, 16, 3).astype(np.uint8)
     expected = json.loads((SAMPLES / f"{sample}.json").read_text())
     assert worldagent.load("run").act(obs) == pytest.approx(expected["action"], abs=1e-4)
@@ -79,39 +104,12 @@ def test_a_stored_run_acts_as_it_did_and_resumes(sample, cli):
 
     code, _, error = cli("train", "--resume", "run", "--steps", 120)
     assert code == 0 and f"Resuming at {logged['env_steps']} steps" in error
-    assert rows("run")[-1]["updates"] > logged["updates"] > 0
-
-
-def network_of(run):
-    return RunFolder(Path(run)).read_config().encoder.network
-
-
-def test_a_run_from_before_patches_is_repeated_and_swept_with_its_own_network(cli, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(TESTS))
-    stored = SAMPLES / "format-1" / "config.yaml"
-    assert cli("train", "--config", stored, "--logdir", "again")[0] == 0
-    assert network_of("again") == "plain"
-
-    Path("overrides.yaml").write_text(stored.read_text().replace("format_version: 1", ""))
-    assert cli("train", "--config", "overrides.yaml", "--logdir", "new")[0] == 0
-    assert network_of("new") == "patches"
-
-    config = files.read(stored)
-    seed, env = config["seed"].value, config["env"].value
-    shutil.copytree(SAMPLES / "format-1", Path("s/default", file_name(env), f"seed{seed}"))
-    sweep = ["sweep", "--config", "overrides.yaml", "--seeds", seed, "--logdir", "s"]
-    code, output, error = cli(*sweep)
-    assert code == 0 and output.endswith("1 skipped\n") and "keep it" in error
-    code, output, _ = cli(*sweep, "--encoder.network", "patches")
-    assert code == 1 and "is plain in the run, not patches" in output
-
-
-def test_strides_alone_choose_the_network_that_has_them(cli):
-    flags = ["train", "--env", "toys:Dot-v0", "--config", "debug", "--steps", 5]
-    assert cli(*flags, "--encoder.strides", 2, "--logdir", "run")[0] == 0
-    assert network_of("run") == "plain"
-    code, _, error = cli(*flags, "--encoder.strides", 2, "--encoder.network", "patches")
-    assert code == 2 and "no effect" in error
+    assert "new one begins" not in error and rows("run")[-1]["updates"] == (120 - 50) // 4
+    stored = yaml.safe_load(Path("run/config.yaml").read_text())
+    assert stored["format_version"] == torch.load("run/checkpoint.pt")["format_version"] == 2
+    # Its replay now has files of both formats.
+    assert cli("train", "--resume", "run", "--steps", 140)[0] == 0
+    assert loaded("run").columns["position"].tolist() == [*range(21)] * 7
 
 
 def test_stored_episodes_open_train_evaluate_and_resume(cli):
@@ -137,11 +135,36 @@ def test_stored_runs_of_the_other_agents_act_as_they_did(sample, cli):
         updates = rows("run")[-1]["updates"] + 2
         assert cli("train", "--resume", "run", "--steps", updates)[0] == 0
         assert rows("run")[-1]["updates"] == updates
+    if sample in ("offline", "search"):
+        assert cli("export", "run", "--out", "run.onnx")[0] == 0
+        obs = np.arange(3 * 16 * 16 * 3).reshape(1, 3, 16, 16, 3).astype(np.uint8)
+        (action,) = onnxruntime.InferenceSession("run.onnx").run(None, {"observation": obs})
+        assert action[0] == pytest.approx(worldagent.load("run").act(obs[0]), abs=1e-4)
 
 
-def test_setting_imaginations_horizon_alone_still_imagines(cli):
-    flags = ["--env", "toys:Dot-v0", "--config", "debug", "--steps", 60, "--threads", 1]
-    assert cli("train", *flags, "--imagination.horizon", 2, "--logdir", "run")[0] == 0
-    assert torch.load("run/checkpoint.pt")["config"]["imagination"]["weight"] == 0.5
-    assert not worldagent.Config(imagination={"horizon": 2, "weight": 0}).imagination.enabled
-    assert not worldagent.Config(imagination={}).imagination.enabled
+@pytest.mark.parametrize(
+    "sample", ["format-1", "agents-1/offline", "agents-1/mixture", "agents-1/diffusion"]
+)
+def test_each_stored_moment_goes_to_its_own_weight(sample):
+    saved = checkpoint.load(SAMPLES / sample)
+    agent = build.build_agent(saved.config, saved.spec, CPU)
+    agent.restore(saved.networks, saved.training["agent"])
+    stored = torch.load(SAMPLES / sample / "checkpoint.pt")["training"]["agent"]["optimiser"][
+        "state"
+    ]
+    trained = [each for each in agent.parameters() if each.requires_grad]
+    assert len(trained) == len(stored)
+    assert all(agent.optimiser.state[each]["exp_avg"].shape == each.shape for each in trained)
+    first = next(
+        each for name, each in agent.named_parameters() if each.requires_grad and "encoder" in name
+    )
+    assert torch.equal(agent.optimiser.state[first]["exp_avg_sq"], stored[0]["exp_avg_sq"])
+
+
+def test_a_stored_config_repeats_its_own_network_and_a_file_of_overrides_gets_todays(cli):
+    stored = SAMPLES / "format-1" / "config.yaml"
+    assert cli("train", "--config", stored, "--logdir", "again")[0] == 0
+    config = RunFolder(Path("again")).read_config()
+    assert (config.encoder.network, config.envs, config.pinned.bins) == ("plain", 1, 16)
+    Path("overrides.yaml").write_text("format_version: 1\nsac:\n  bins: 32")
+    assert validate(read_config(Path("overrides.yaml"))) == Config(pinned={"bins": 32})

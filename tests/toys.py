@@ -72,6 +72,26 @@ class Pointing(gymnasium.Env):
         return 1 - abs(action - self.side / 2)
 
 
+class Counting(gymnasium.Env):
+    """Shows a number that names its episode, and the time, which it also pays. Lengths differ."""
+
+    action_space = Box(-1, 1, (1,), np.float32)
+    observation_space = Box(0, 1000, (2,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.name, self.length, self.time = (
+            self.np_random.integers(1000),
+            self.np_random.integers(1, 15),
+            0,
+        )
+        return np.float32([self.name, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([self.name, self.time]), self.time, self.time == self.length, False, {}
+
+
 class Broken(StateDot):
     def step(self, action):
         raise RuntimeError("the robot fell over")

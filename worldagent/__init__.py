@@ -5,16 +5,32 @@ from typing import TYPE_CHECKING, Any
 from worldagent.config.schema import Config
 
 if TYPE_CHECKING:
+    from worldagent.agent.base import LatentLoss
     from worldagent.api import load, load_model, make_env, resume, train
+    from worldagent.nets.encoders import ImageEncoder
+    from worldagent.nets.heads import PolicyHead
+    from worldagent.types import Policy
 
 __version__ = "0.1.0"
-__all__ = ["Config", "load", "load_model", "make_env", "resume", "train"]
+__all__ = [
+    "Config",
+    "ImageEncoder",
+    "LatentLoss",
+    "Policy",
+    "PolicyHead",
+    "load",
+    "load_model",
+    "make_env",
+    "resume",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
     """Import torch only when it is needed."""
     if name not in __all__:
         raise AttributeError(f"module 'worldagent' has no attribute {name!r}")
+
     from worldagent import api
 
     return getattr(api, name)

@@ -8,14 +8,20 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from worldagent.config.merge import labelled
+from worldagent.agent.base import LatentLoss as LatentLoss
+from worldagent.agent.policies import act_on_arrays
 from worldagent.config.schema import Config
-from worldagent.envs.make import FINE_VIDEO, EnvFunction
+from worldagent.config.settings import labelled
+from worldagent.envs.environments import AnyEnv
+from worldagent.envs.make import FINE_VIDEO, EnvFunction, as_gymnasium
 from worldagent.errors import UserError
-from worldagent.models.noisy import NoisyModel
-from worldagent.trained import TrainedAgent
+from worldagent.nets.encoders import ImageEncoder as ImageEncoder
+from worldagent.nets.heads import PolicyHead as PolicyHead
+from worldagent.nets.noisy import NoisyModel
 from worldagent.training import session
-from worldagent.types import Env, EnvSpec, LatentState
+from worldagent.training.trained import TrainedAgent
+from worldagent.types import Carry, LatentState, Observation, Shape, Spec
+from worldagent.types import Policy as Policy
 
 
 def train(config: Config, env_fn: EnvFunction | None = None) -> Path:
@@ -38,36 +44,43 @@ def resume(
     return session.resume(Path(run), changes, env_fn, time.monotonic())
 
 
-def make_env(run: str | Path, env_fn: EnvFunction | None = None) -> Env:
+def make_env(run: str | Path, env_fn: EnvFunction | None = None) -> AnyEnv:
     """The run's environment, wrapped as in training. A run on an `env_fn` needs it again."""
-    return TrainedAgent(run).make_env(FINE_VIDEO, env_fn)
+    return as_gymnasium(TrainedAgent(run).make_environments(FINE_VIDEO, env_fn))
 
 
 def load(run: str | Path) -> "LoadedPolicy":
     """The run's policy, from its folder or a checkpoint file. It needs no simulator."""
-    return LoadedPolicy(TrainedAgent(run))
+    return LoadedPolicy(TrainedAgent(run, may_import=False))
 
 
 def load_model(run: str | Path) -> "LoadedModel":
     """The run's encoder and world model, from its folder or a checkpoint file."""
-    return LoadedModel(TrainedAgent(run))
+    return LoadedModel(TrainedAgent(run, may_import=False))
 
 
 class LoadedPolicy:
+    """Acts in one environment, and keeps its own carry."""
+
     def __init__(self, agent: TrainedAgent) -> None:
         self._policy = agent.policy()
         self._spec = agent.spec
+        self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
-        """Call at the start of each episode."""
-        self._policy.reset(seed)
+        """Call at the start of each episode. A seed restarts the policy's random generator."""
+        self._is_first = True
+        if seed is not None:
+            self._carry = Carry.start([seed], self._spec.actions)
 
     def act(self, obs: ArrayLike) -> np.ndarray:
         """An action in [-1, 1] for one observation of `make_env`."""
-        checked = _observations(obs, self._spec)
-        if checked.shape != self._spec.observation_shape:
-            raise UserError(f"act takes one observation, not a batch of shape {checked.shape}")
-        return self._policy.act(checked)
+        batch, leading = _as_batch(obs, self._spec)
+        if leading:
+            raise UserError(f"act takes one observation, not a batch of shape {np.shape(obs)}")
+        actions, self._carry = act_on_arrays(self._policy, batch, self._carry, [self._is_first])
+        self._is_first = False
+        return np.asarray(actions[0])
 
 
 class LoadedModel:
@@ -80,9 +93,8 @@ class LoadedModel:
 
     def encode(self, obs: ArrayLike) -> Tensor:
         """Observations with any leading axes, to latents [..., Z]."""
-        checked, shape = _observations(obs, self._spec), self._spec.observation_shape
-        latents = self._networks.encode(checked.reshape(-1, *shape))
-        return latents.reshape(*checked.shape[: -len(shape)], -1)
+        batch, leading = _as_batch(obs, self._spec)
+        return self._networks.encoder.encode(batch).reshape(*leading, -1)
 
     def observe(self, latents: ArrayLike, actions: ArrayLike = ()) -> LatentState:
         """The state after real steps: latents [T + 1, B, Z], with actions [T, B, A] between."""
@@ -106,19 +118,22 @@ class LoadedModel:
         return state, self._networks.reward_scale.undo(reward), continues
 
     def _check_actions(self, actions: Tensor, *leading: int) -> None:
-        if list(actions.shape) != (shape := [*leading, self._spec.action_size]):
+        if list(actions.shape) != (shape := [*leading, self._spec.actions.size]):
             raise UserError(f"actions must have shape {shape}, not {list(actions.shape)}")
 
 
-def _observations(obs: ArrayLike, spec: EnvSpec) -> np.ndarray:
-    array, shape = np.asarray(obs), spec.observation_shape
-    if array.shape[-len(shape) :] != shape or (spec.has_pixels and array.dtype != np.uint8):
-        kind = "uint8 frames" if spec.has_pixels else "states"
+def _as_batch(obs: ArrayLike, spec: Spec) -> tuple[Observation, Shape]:
+    """The array of a run's one part as observations [B, ...], and the axes that B stands for."""
+    ((name, shape),) = spec.parts.items()
+    array, is_image = np.asarray(obs), name in spec.images
+    if array.shape[-len(shape) :] != shape or (is_image and array.dtype != np.uint8):
+        kind = "uint8 frames" if is_image else "states"
         raise UserError(
             f"expected {kind} of shape {shape}, as make_env gives, "
             f"not {array.dtype} of shape {array.shape}"
         )
-    return np.ascontiguousarray(array, np.uint8 if spec.has_pixels else np.float32)
+    copied = np.array(array, np.uint8 if is_image else np.float32, order="C")
+    return {name: copied.reshape(-1, *shape)}, array.shape[: -len(shape)]
 
 
 def _floats(values: ArrayLike) -> Tensor:

@@ -1,155 +1,136 @@
-"""From a config to networks, agent and policies: the only place that chooses between variants."""
+"""From a config to networks, agent, policies and sampler. Variants are chosen here."""
 
-from dataclasses import replace
+import dataclasses
+from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import nn
 
-from worldagent.agents.actor_critic import ActorCritic
-from worldagent.agents.base import Agent
-from worldagent.agents.imitator import Imitator
-from worldagent.config.resolve import action_repeat, largest_discount
-from worldagent.config.schema import Config, EncoderConfig
-from worldagent.data.ranking import RankedRows
-from worldagent.data.replay import Replay
-from worldagent.data.sampler import BatchShape, Sampler
-from worldagent.learners.club import ClubLoss, CorrelationClubLoss, EpisodeClubLoss
-from worldagent.learners.imagination import Imagination
-from worldagent.learners.latent_losses import NextActionLoss, PastActionLoss
-from worldagent.learners.offline import CautiousImagination
-from worldagent.learners.reconstruction import ReconstructionLoss
-from worldagent.learners.sac import ActorObjective, Sac
-from worldagent.machine.hardware import Hardware
-from worldagent.models.actor import Actor
-from worldagent.models.critics import TwinCritics
-from worldagent.models.diffusion import DiffusionHead
-from worldagent.models.encoder import Encoder, PixelEncoder, StateEncoder
-from worldagent.models.heads import MixtureHead, PolicyHead
-from worldagent.models.networks import HeadNetworks, ModelNetworks, Networks
-from worldagent.models.palette import PaletteEncoder
-from worldagent.models.patches import PatchEncoder
-from worldagent.models.resnet import ResNetEncoder
-from worldagent.models.reward_scale import MAX_REWARD, RewardScale
-from worldagent.models.searched import SearchedHead
-from worldagent.models.transition import TransitionModel
-from worldagent.models.two_scales import TwoScaleModel
-from worldagent.ops.augmentations import augment
-from worldagent.policies.actor import ActorPolicy
-from worldagent.policies.exploration import ExploringPolicy
-from worldagent.policies.head import HeadPolicy
-from worldagent.policies.planner import Planner
-from worldagent.policies.planning import PlanningPolicy
+from worldagent import plugins
+from worldagent.agent.base import Agent, LatentLoss
+from worldagent.agent.imagination import ImaginingAgent, NextActionLoss, OfflineAgent
+from worldagent.agent.imitation import Imitator
+from worldagent.agent.planner import Planner, PlanningPolicy
+from worldagent.agent.policies import ActorPolicy, HeadPolicy
+from worldagent.agent.update import ActorCritic, ClubLoss, PastActionLoss
+from worldagent.config.resolve import largest_discount
+from worldagent.config.schema import POLICIES, AugmentConfig, Config
+from worldagent.data.augmentations import augment
+from worldagent.data.replay import BatchShape, Replay, Sampler
+from worldagent.data.surveys import RankedRows
+from worldagent.machine import Hardware
+from worldagent.nets.actor_critic import MAX_REWARD, Actor, TwinCritics
+from worldagent.nets.diffusion import DiffusionHead
+from worldagent.nets.encoders import Encoder, ImageEncoder, PatchEncoder, StateEncoder
+from worldagent.nets.heads import MixtureHead, PolicyHead, SearchedHead
+from worldagent.nets.networks import HeadNetworks, ModelNetworks, Networks
+from worldagent.nets.other_encoders import PaletteEncoder, PlainEncoder, ResNetEncoder
+from worldagent.nets.transition import TransitionModel, TwoScaleModel
 from worldagent.seeds import derive_seed
-from worldagent.types import EnvSpec, Policy, StateDict
+from worldagent.types import Batch, Policy, Spec, StateDict
 
-PIXEL_ENCODERS = {
+IMAGE_ENCODERS: dict[str, Callable[..., ImageEncoder]] = {
     "patches": PatchEncoder,
-    "plain": PixelEncoder,
+    "plain": PlainEncoder,
     "resnet": ResNetEncoder,
     "palette": PaletteEncoder,
 }
+HEADS: dict[str, Callable[..., PolicyHead]] = {
+    "gaussian": MixtureHead,
+    "mixture": MixtureHead,
+    "diffusion": DiffusionHead,
+}
+# Of the windows in online training. Offline, each draws how far ahead its target lies.
+FULL_HORIZON_SHARE = 0.75
 
 
-def build_networks(config: Config, spec: EnvSpec, device: torch.device) -> Networks:
+def build_networks(config: Config, spec: Spec, device: torch.device) -> Networks:
     encoder = _encoder(config, spec)
-    head = _head(config, encoder.latent_size, spec.action_size)
-    networks = HeadNetworks(encoder, head) if head else _model_networks(config, spec, encoder)
-    networks.as_module().to(device)
-    return networks
-
-
-def _model_networks(config: Config, spec: EnvSpec, encoder: Encoder) -> ModelNetworks:
-    latent_size, action_size = encoder.latent_size, spec.action_size
-    model = TwoScaleModel if config.model.coarse_stride > 1 else TransitionModel
-    max_value = MAX_REWARD / (1 - largest_discount(config))
-    return ModelNetworks(
-        encoder=encoder,
-        transition=model(latent_size, action_size, config.model, normalised=spec.has_pixels),
-        actor=Actor(latent_size, action_size, config.sac.hidden_size),
-        critics=TwinCritics(latent_size + action_size, config.sac, max_value),
-        reward_scale=RewardScale(),
-    )
-
-
-def _head(config: Config, latent_size: int, action_size: int) -> PolicyHead | None:
-    imitation = config.imitation
+    sizes = (encoder.latent_size, spec.actions.size)
     if config.search.source:
-        return SearchedHead(latent_size, action_size, config.search)
-    if imitation.head == "diffusion":
-        return DiffusionHead(latent_size, action_size, config.diffusion)
-    if imitation.head == "none":
-        return None
-    components = imitation.components if imitation.head == "mixture" else 1
-    return MixtureHead(latent_size, action_size, imitation.hidden_size, components)
-
-
-def _encoder(config: Config, spec: EnvSpec) -> Encoder:
-    if not spec.has_pixels:
-        return StateEncoder(*spec.observation_shape)
-    coarse_size = config.model.coarse_size if config.model.coarse_stride > 1 else 0
-    return PIXEL_ENCODERS[config.encoder.network](
-        spec.observation_shape, config.encoder, config.encoder.latent_size + coarse_size
+        return HeadNetworks(encoder, SearchedHead(*sizes, config)).to(device)
+    if config.imitates:
+        head = HEADS.get(config.imitation.head) or plugins.find(config.imitation.head, PolicyHead)
+        return HeadNetworks(encoder, head(*sizes, config)).to(device)
+    normalised = len(spec.images) == len(spec.parts) == 1
+    transition = (
+        TwoScaleModel(*sizes, config.model, config.pinned.coarse_size, normalised=normalised)
+        if config.model.coarse_stride > 1
+        else TransitionModel(*sizes, config.model, normalised=normalised)
     )
+    actor = Actor(encoder.latent_size, spec.actions, config.sac.hidden_size)
+    max_value = MAX_REWARD / (1 - largest_discount(config))
+    critics = TwinCritics(sum(sizes), config.sac.hidden_size, config.pinned.bins, max_value)
+    return ModelNetworks(encoder, transition, actor, critics).to(device)
+
+
+def _encoder(config: Config, spec: Spec) -> Encoder:
+    network = config.encoder.network
+    size = config.encoder.latent_size + config.pinned.coarse_size * (config.model.coarse_stride > 1)
+    images = {
+        name: (IMAGE_ENCODERS.get(network) or plugins.find(network, ImageEncoder))(
+            shape, size, config
+        )
+        for name, shape in spec.images.items()
+    }
+    vectors = {
+        name: StateEncoder(*shape) for name, shape in spec.parts.items() if name not in images
+    }
+    return Encoder(images, vectors)
 
 
 def build_agent(
-    config: Config, spec: EnvSpec, hardware: Hardware, initial: StateDict | None = None
+    config: Config, spec: Spec, hardware: Hardware, initial: StateDict | None = None
 ) -> Agent:
     """`initial` has weights to start from, by their names under "networks" and "latent_losses"."""
     torch.manual_seed(derive_seed(config.seed, "agent"))
     networks = build_networks(config, spec, hardware.device)
+    losses = {
+        name: loss(spec, networks.encoder.latent_size, config)
+        for name, loss in _latent_losses(config, spec).items()
+    }
     if initial:  # Before any network is copied as a target.
-        networks.as_module().load_state_dict(initial["networks"], strict=False)
-    objective = _objective(config, spec, networks) if isinstance(networks, ModelNetworks) else None
-    latent_losses = _latent_losses(config, spec, networks.encoder.latent_size).to(hardware.device)
-    if initial:
-        latent_losses.load_state_dict(initial["latent_losses"], strict=False)
-    if objective:
-        return ActorCritic(config, objective, latent_losses, bf16=hardware.bf16)
-    assert isinstance(networks, HeadNetworks)
-    return Imitator(config, networks, latent_losses, bf16=hardware.bf16)
+        networks.load_state_dict(initial["networks"], strict=False)
+        nn.ModuleDict(losses).load_state_dict(initial["latent_losses"], strict=False)
+    if isinstance(networks, HeadNetworks):
+        return Imitator(config, networks, losses, bf16=hardware.bf16)
+    assert isinstance(networks, ModelNetworks)
+    agent = (
+        OfflineAgent
+        if config.data
+        else ImaginingAgent
+        if config.imagination.enabled
+        else ActorCritic
+    )
+    return agent(config, spec, networks, losses, bf16=hardware.bf16)
 
 
-def _objective(config: Config, spec: EnvSpec, networks: ModelNetworks) -> ActorObjective:
-    sac = Sac(networks, config.sac)
-    if config.data:
-        return CautiousImagination(sac, config, spec.action_size)
-    imagines = config.imagination.enabled
-    return Imagination(sac, config.imagination) if imagines else ActorObjective(sac)
-
-
-def _latent_losses(config: Config, spec: EnvSpec, latent_size: int) -> nn.ModuleDict:
-    losses = nn.ModuleDict()
-    if spec.has_pixels:
-        losses["club"] = _club_loss(config.encoder, latent_size)
-        count, weight = config.pixels.stack - 1, config.encoder.past_action_weight
-        sizes = (latent_size, config.encoder.hidden_size, spec.action_size)
-        if count and weight:
-            losses["past_action"] = PastActionLoss(*sizes, count, weight)
-        if config.data and not config.imitates and config.offline.next_action_weight:
-            losses["next_action"] = NextActionLoss(*sizes, config.offline.next_action_weight)
-        if weight := config.encoder.reconstruction_weight:
-            losses["reconstruction"] = ReconstructionLoss(latent_size, config.pixels.stack, weight)
-    return losses
-
-
-def _club_loss(config: EncoderConfig, latent_size: int) -> ClubLoss:
-    if config.club_form == "episode":
-        return EpisodeClubLoss(config.club_budget, latent_size, config.hidden_size)
-    if config.club_form == "correlation":
-        return CorrelationClubLoss(config.club_budget)
-    return ClubLoss(config.club_budget)
+def _latent_losses(config: Config, spec: Spec) -> dict[str, Callable[..., LatentLoss]]:
+    """By the name under which each is logged and saved."""
+    if not spec.images:  # No gradient would reach a latent of states alone.
+        return {}
+    losses: dict[str, Callable[..., LatentLoss]] = {"club": ClubLoss}
+    if spec.stack > 1 and config.encoder.past_action_weight:
+        losses["past_action"] = PastActionLoss
+    if config.data and not config.imitates and config.pinned.next_action_weight:
+        losses["next_action"] = NextActionLoss
+    own = {name.replace(".", "_"): plugins.find(name, LatentLoss) for name in config.encoder.losses}
+    return losses | own
 
 
 def build_policy(
     config: Config, networks: Networks, hardware: Hardware, *, explore: bool
 ) -> Policy:
+    name = (config.explore if explore else config.eval).policy
+    if name not in POLICIES:
+        return plugins.find(name, Policy)(networks, explore)  # type: ignore[type-abstract]
     if isinstance(networks, HeadNetworks):
         return HeadPolicy(networks)
     assert isinstance(networks, ModelNetworks)
-    if (config.explore if explore else config.eval).policy == "actor":
-        return ActorPolicy(networks, explore=explore)
+    if name == "actor":
+        return ActorPolicy(networks, explore)
     planner = Planner(
         networks.transition,
         networks.actor,
@@ -157,27 +138,27 @@ def build_policy(
         config.planner,
         largest_discount(config),
     )
-    return PlanningPolicy(
-        networks.encode, planner, config.model.warmup, explore=explore, bf16=hardware.bf16
-    )
-
-
-def build_explorer(config: Config, spec: EnvSpec, networks: Networks, hardware: Hardware) -> Policy:
-    inner = build_policy(config, networks, hardware, explore=True)
-    # A trained agent fills replay for its first update better than random actions would.
-    settings = config.explore.model_copy(update={"random_agent_steps": 0} if config.init else {})
-    return ExploringPolicy(inner, settings, spec.action_size, action_repeat(config))
+    return PlanningPolicy(networks, planner, config.model.warmup, explore, hardware.bf16)
 
 
 def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampler:
-    size = config.training.batch_size
-    shape = BatchShape(size, config.model.horizon, config.sac.n_step, config.model.warmup)
+    size, model = config.training.batch_size, config.model
+    shape = BatchShape(size, model.horizon, config.sac.n_step, model.warmup, FULL_HORIZON_SHARE)
+    ranked = None
     if config.imitates:
-        chunk = config.diffusion.chunk if config.imitation.head == "diffusion" else 1
+        chunk = 1 if HEADS.get(config.imitation.head) is MixtureHead else config.diffusion.chunk
         shape = BatchShape(size, horizon=chunk, n_step=0, warmup=0)
-    paired = config.encoder.club_form != "observation"
-    shape = replace(shape, paired=paired, full_horizon_share=config.model.full_horizon_share)
-    seed = derive_seed(config.seed, "sampler")
-    bias = config.offline.return_bias if config.data and not config.imitates else 0
-    ranked = RankedRows(replay, bias) if bias else None
-    return Sampler(replay, shape, seed, device, partial(augment, config=config.augment), ranked)
+    elif config.data:
+        shape = dataclasses.replace(shape, full_horizon_share=0)
+        ranked = RankedRows(replay, bias) if (bias := config.offline.return_bias) else None
+    changes = partial(augment, config=config.augment) if config.augment != AugmentConfig() else None
+    return Sampler(replay, shape, derive_seed(config.seed, "sampler"), device, changes, ranked)
+
+
+def blank_batch(config: Config, spec: Spec, device: torch.device) -> Batch:
+    """One of a run's shapes, before there is any experience."""
+    replay = Replay(spec, capacity=2, padding=config.pixels.shift)
+    observation = {name: np.zeros(shape) for name, shape in spec.parts.items()}
+    replay.start_episode(observation)
+    replay.add(np.zeros(spec.actions.size), 0, observation, terminal=False)
+    return build_sampler(config, replay, device).sample()

@@ -1,44 +1,54 @@
 """The values and protocols that the layers share.
 
-Letters in shapes: B batch, T time, A action size, Z latent size.
+Letters in shapes: N environments, B batch, T time, A action size, Z latent size.
 """
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, SupportsFloat
 
-import gymnasium
 import numpy as np
+import torch
 from torch import Tensor
 
-Env = gymnasium.Env[np.ndarray, np.ndarray]
+from worldagent.actions import ActionKind
+
+Observation = dict[str, np.ndarray]
+Tensors = dict[str, Tensor]
 Metrics = dict[str, Tensor]
 StateDict = dict[str, Any]
+Shape = tuple[int, ...]
+
+# The names of an observation's parts.
+IMAGE, STATE = "image", "state"
 
 # Within an episode, a reward counts for at most this many times the size that a learner expects.
 REWARD_LIMIT = 3
 
 
 @dataclass(frozen=True)
-class EnvSpec:
+class Spec:
     """All that an agent knows about its environment."""
 
-    observation_shape: tuple[int, ...]
-    """(stack, height, width, channels) of uint8 pixels, or (size,) of float32 states."""
-    action_size: int
-    reward_bound: float = field(compare=False)
+    parts: dict[str, Shape]
+    """Observed: uint8 images (stack, height, width, channels) and float32 vectors (size,)."""
+    actions: ActionKind
+    reward_bound: float = field(default=0, compare=False)
     """The largest magnitude of an agent step's reward, or 0 where that is not known."""
-    action_bounds: list[Any] = field(default_factory=list, compare=False, repr=False)
-    """[low, high] in the environment's own units and shape, or empty where not known."""
 
     def __str__(self) -> str:
-        return (
-            f"observations of shape {self.observation_shape} and actions of size {self.action_size}"
-        )
+        shapes = " and ".join(map(str, self.parts.values()))
+        return f"observations of shape {shapes} and {self.actions}"
 
-    @property
-    def has_pixels(self) -> bool:
-        return len(self.observation_shape) == 4
+    @cached_property
+    def images(self) -> dict[str, Shape]:
+        return {name: shape for name, shape in self.parts.items() if len(shape) == 4}
+
+    @cached_property
+    def stack(self) -> int:
+        return max((shape[0] for shape in self.images.values()), default=1)
 
 
 class Picture(NamedTuple):
@@ -60,11 +70,11 @@ class Window(NamedTuple):
 class Batch(NamedTuple):
     """An observation with the steps around it. Only the frames that a loss needs are here."""
 
-    obs: Tensor  # [B, ...]
+    obs: Tensors  # [B, ...]
     future: Window  # future.action[0] is taken at obs
     past: Window  # past.action[-1] led to obs
-    past_obs: Tensor  # [warmup, B, ...], the observations just before obs
-    later_obs: Tensor  # [0 to 2, B, ...]: the first is the critics', the last the model's
+    past_obs: Tensors  # [warmup, B, ...], the observations just before obs
+    later_obs: Tensors  # [0 to 2, B, ...]: the first is the critics', the last the model's
     later_offset: Tensor  # [0 to 2, B], agent steps from obs to later_obs, at least 1
 
 
@@ -88,16 +98,28 @@ class LatentModel(Protocol):
         """Predict the next state, the reward [B] and the chance [B] that the episode goes on."""
 
 
-class Policy(Protocol):
-    def reset(self, seed: int | None = None) -> None:
-        """Start an episode. A seed restarts the policy's random generator."""
+class Carry(NamedTuple):
+    """What a policy takes from one agent step to the next, with a row for each environment."""
 
-    def act(self, obs: np.ndarray) -> np.ndarray:
-        """An action in [-1, 1] for one observation."""
+    action: Tensor  # [N, A], the last that was taken, with any noise that was added to it
+    memory: Tensors  # each [N, ...]; the policy's own, and empty until it first acts
+    random: list[torch.Generator]
 
-    def state_dict(self) -> StateDict: ...
+    @classmethod
+    def start(cls, seeds: Sequence[int], actions: ActionKind) -> "Carry":
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        return cls(torch.zeros(len(seeds), actions.size), {}, generators)
 
-    def load_state_dict(self, state: StateDict) -> None: ...
+
+class Policy(ABC):
+    """It has no state but its weights: all that it remembers or draws from is in the carry.
+
+    One that a setting names as module:Class is made as `Class(networks, explore)`.
+    """
+
+    @abstractmethod
+    def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
+        """Actions [N, A] for observations [N, ...]. Where `is_first` [N], an episode begins."""
 
 
 class Learner(Protocol):
@@ -111,11 +133,8 @@ class Learner(Protocol):
     def expect_rewards(self, size: float) -> None:
         """Say how large rewards are: before the first update, and now and then after it."""
 
-    def encode(self, obs: np.ndarray) -> Tensor:
+    def encode(self, observation: Observation) -> Tensor:
         """The latents [B, Z] of observations [B, ...], by the weights that act."""
-
-    def inspect(self, obs: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Images and histogram values that show how observations [B, ...] are encoded."""
 
     def weights(self) -> StateDict:
         """What acting needs."""

@@ -1,4 +1,4 @@
-"""Check the renderer, device, precision, compiler and memory."""
+"""The command that checks this computer."""
 
 import argparse
 import time
@@ -11,11 +11,12 @@ from worldagent.errors import UserError, first_line
 _CHEETAH = Config(domain="cheetah", task="run")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def doctor_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exits with status 1 if training from pixels would not work."
 
 
-def run(args: argparse.Namespace) -> int:
+def doctor_command(args: argparse.Namespace) -> int:
+    """Check the renderer, device, precision, compiler and memory."""
     checks: dict[str, Callable[[], str]] = {
         "renderer": _renderer,
         "device": _device,
@@ -34,10 +35,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _renderer() -> str:
-    from worldagent.envs.make import make_env
-    from worldagent.machine.renderer import choose_renderer
+    from worldagent.envs.make import as_gymnasium, make_environments
+    from worldagent.envs.opengl import choose_renderer
 
-    with closing(make_env(_CHEETAH)) as env:
+    with closing(as_gymnasium(make_environments(_CHEETAH, 1))) as env:
         obs, _ = env.reset(seed=0)
         if obs.min() == obs.max():
             raise UserError(f"{choose_renderer()} draws blank frames; try MUJOCO_GL=osmesa")
@@ -49,14 +50,14 @@ def _renderer() -> str:
 
 
 def _device() -> str:
-    from worldagent.machine.hardware import choose_hardware
+    from worldagent.machine import choose_hardware
 
     hardware = choose_hardware(_CHEETAH)
     return f"{hardware.device}, threads: {hardware.threads}"
 
 
 def _precision() -> str:
-    from worldagent.machine.hardware import choose_hardware
+    from worldagent.machine import choose_hardware
 
     return (
         "bf16"
@@ -68,7 +69,7 @@ def _precision() -> str:
 def _compiler() -> str:
     import torch
 
-    from worldagent.machine.compiler import compile_function, find_cpp_compiler
+    from worldagent.machine import compile_function, find_cpp_compiler
 
     mend = "so updates run eagerly and more slowly; install g++ and Python's headers"
     if (compiler := find_cpp_compiler()) is None:
@@ -81,12 +82,13 @@ def _compiler() -> str:
 
 
 def _memory() -> str:
-    from worldagent.machine.limits import memory_limit
+    from worldagent.actions import BoxActions
+    from worldagent.machine import memory_limit
     from worldagent.training.memory import check_memory, replay_bytes
-    from worldagent.types import EnvSpec
+    from worldagent.types import IMAGE, Spec
 
     pixels = _CHEETAH.pixels
-    spec = EnvSpec((pixels.stack, pixels.size, pixels.size, 3), action_size=6, reward_bound=0)
+    spec = Spec({IMAGE: (pixels.stack, pixels.size, pixels.size, 3)}, BoxActions(6))
     check_memory(_CHEETAH, spec)
     limit, replay = memory_limit() / 1e9, replay_bytes(_CHEETAH, spec) / 1e9
     return f"{limit:.1f} GB; the default replay takes {replay:.1f} GB"

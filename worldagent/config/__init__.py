@@ -1,1 +1,1 @@
-"""Settings: the schema, its files and its schedules. Nothing here imports torch."""
+"""Settings: the schema, its files, its defaults and its older formats. None imports torch."""

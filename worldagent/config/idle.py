@@ -1,9 +1,10 @@
-"""Refuses a flag that the run would ignore. A file may hold any setting, as a stored one does."""
+"""Settings that a run would ignore. Such a flag is refused, but a file may hold any."""
 
 from collections.abc import Sequence
 
-from worldagent.config.merge import Settings
+from worldagent.config.resolve import OFFLINE_DEFAULTS
 from worldagent.config.schema import Config
+from worldagent.config.settings import Settings, given_values
 from worldagent.errors import UserError
 
 _CAMERA = ("pixels.camera", "pixels.zoom")
@@ -22,6 +23,18 @@ def check_flags_act(configs: Sequence[Config], flags: Settings) -> None:
             raise UserError(f"{flag.origin}: {name} has no effect {reasons[0]}; leave it out")
 
 
+def idle_settings(config: Config) -> list[str]:
+    """Those that have no effect, though they differ from their fixed default."""
+    defaults = given_values(Config())
+    return [
+        name
+        for name, value in given_values(config).items()
+        if defaults.get(name, value) != value
+        and not (config.data and name in (*OFFLINE_DEFAULTS, "replay.capacity"))
+        and _why_idle(config, name)
+    ]
+
+
 def _why_idle(config: Config, name: str) -> str | None:
     if name in _CAMERA and config.domain:
         return None  # It films the videos too.
@@ -35,12 +48,12 @@ def _why_idle(config: Config, name: str) -> str | None:
         (bool(config.domain), ("pixels.source",), "on dm_control tasks"),
         (
             on_states,
-            ("pixels.", "augment.", "encoder.", "offline.next_action_weight"),
+            ("pixels.", "augment.", "encoder."),
             "when learning from states",
         ),
         (
             not config.imagination.enabled,
-            ("imagination.horizon", "imagination.trace_decay"),
+            ("imagination.horizon", "offline.penalty"),
             "without imagination",
         ),
         (config.distract == "none", ("distraction.",), "without --distract"),
@@ -50,27 +63,23 @@ def _why_idle(config: Config, name: str) -> str | None:
             "unless distraction.kinds has background",
         ),
         (config.encoder.network != "plain", ("encoder.strides",), "on this encoder.network"),
-        (config.model.coarse_stride == 1, ("model.coarse_size",), "without model.coarse_stride"),
         (bool(config.pixels.render_size), ("pixels.supersample",), "with pixels.render_size"),
         (bool(config.data), _ONLINE_ONLY, "when learning offline"),
         (
             bool(config.data) and not (config.domain or config.env),
-            ("eval.every", "eval.video"),
+            ("eval.every", "eval.video", "envs"),
             "without an environment",
         ),
         (not config.data, ("offline.",), "without --data"),
-        (
-            not config.imagination.enabled,
-            ("offline.heads", "offline.penalty"),
-            "without imagination",
-        ),
         (config.imitates, _REINFORCEMENT_ONLY, "with imitation.head"),
-        (head != "diffusion", ("diffusion.",), "unless imitation.head is diffusion"),
-        (head != "mixture", ("imitation.components",), "unless imitation.head is mixture"),
-        (head in ("none", "diffusion"), ("imitation.hidden_size",), "on this imitation.head"),
+        (
+            head != "diffusion" and ":" not in head,
+            ("diffusion.",),
+            "unless imitation.head is diffusion",
+        ),
         (
             config.search.scorer != "model",
-            ("search.horizon", "search.starts"),
+            ("search.horizon",),
             "when the environment scores",
         ),
     ]

@@ -1,16 +1,127 @@
-"""Defaults that depend on the task or on other settings."""
+"""Every default that the schema cannot state, because it follows from something else.
+
+`resolve` lays them over the schema's own, and later ones win: those for learning from data, the
+initial run's settings, what the user chose, and what the data says. The task's protocol fills in
+what is then still unset.
+"""
 
 import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from worldagent.config.merge import replace
-from worldagent.config.protocols import PUBLISHED, TUNED, Protocol
+from worldagent.config.fields import HEAD_SETTINGS, NETWORK_SETTINGS, TASK_SETTINGS
 from worldagent.config.schedule import Schedule, extremes
-from worldagent.config.schema import Config
+from worldagent.config.schema import MIN_CAPACITY, MIN_FRAME_SIZE, Config
+from worldagent.config.settings import Settings, given_values, labelled, replace, validate
+from worldagent.errors import UserError, notify
 
-DEFAULT_STEPS = 500_000
-DEFAULT_UPDATES = 5000
+Values = dict[str, Any]
+
+
+class TaskProtocol(NamedTuple):
+    action_repeat: int = 4
+    camera: int = 0
+    zoom: float = 1.0
+
+
+# By domain or by domain-task. Those that are not listed take the defaults above.
+PUBLISHED = {
+    "cartpole": TaskProtocol(action_repeat=8),
+    "finger": TaskProtocol(action_repeat=2),
+    "quadruped": TaskProtocol(camera=2),
+    "walker": TaskProtocol(action_repeat=2),
+}
+# No zoom may cut off what the reward depends on.
+TUNED = PUBLISHED | {
+    "cartpole": TaskProtocol(action_repeat=8, camera=1, zoom=0.75),
+    "finger": TaskProtocol(action_repeat=1),
+    "finger-spin": TaskProtocol(action_repeat=1, zoom=1.2),
+    "reacher": TaskProtocol(action_repeat=8, zoom=1.2),
+    "walker": TaskProtocol(),
+}
 TUNED_DISCOUNT = 0.97
 PUBLISHED_DISCOUNT = 0.99
+DEFAULT_STEPS = 500_000
+DEFAULT_UPDATES = 5000
+# Five times any action repeat above divides 200, so round numbers of env steps are met exactly.
+CONTROL_SUITE_ENVS = 5
+
+# Offline, intervals and schedules count updates.
+OFFLINE_DEFAULTS = {
+    "eval.every": 2500,
+    "log.every": 100,
+    "checkpoint.every": 1000,
+    "training.learning_rate": "exponential(1.5e-3, 2e-4, 5e3)",
+    "imagination.weight": 0.5,
+}
+PREFILL_DEFAULTS = {"explore.random_agent_steps": 0}
+
+SEARCH_MINUTES = 3
+SEARCH_DEFAULTS = {
+    "model": {"search.population": 256, "eval.every": 2000, "log.every": 50},
+    "environment": {"search.population": 24, "eval.every": 5, "log.every": 1, "threads": 1},
+}
+
+TASK = ("domain", "task", "env")
+_SET_BY_PROTOCOL = ("action_repeat", "pixels.camera", "pixels.zoom", "sac.discount")
+
+
+class Recorded(NamedTuple):
+    """What is known of a run's recorded episodes."""
+
+    path: Path
+    settings: Values  # that they say they were recorded with
+    frame_shape: tuple[int, ...] | None  # None for states
+    rows: int
+    usual_repeat: int | None  # of published data in their layout
+
+
+def resolve(
+    config: Config,
+    initial: Config | None = None,
+    recorded: Recorded | None = None,
+    say: Callable[[str], None] = notify,
+) -> Config:
+    """Write all defaults down, so that no stored config depends on them. Twice is as once."""
+    given = given_values(config)
+    values: Values = dict(
+        OFFLINE_DEFAULTS if config.data else PREFILL_DEFAULTS if config.replay.prefill else {}
+    )
+    values |= (_from_initial(config, initial) if initial else {}) | given
+    asked_protocol = values.get("protocol", Config().protocol)
+    if recorded:
+        assumed = _assumed_recording(config, recorded, given)
+        if listed := ", ".join(f"{name} {value}" for name, value in assumed.items()):
+            say(f"The data does not say how it was recorded. Assuming the usual: {listed}.")
+        values |= assumed | _from_recording(recorded, given)
+        values |= _frame_size(recorded, values) | _replay_for(recorded, config)
+    config = replace(Config(logdir=config.logdir), values)
+    filled = {
+        "action_repeat": action_repeat(config),
+        "envs": env_count(config),
+        # How data is assumed to be filmed says nothing of how to learn from it.
+        "sac.discount": discount(replace(config, {"protocol": asked_protocol})),
+        "pixels.zoom": zoom(config),
+    }
+    if config.domain:
+        filled["pixels.camera"] = camera(config)
+    if config.steps is None and config.minutes is None:
+        filled["steps"] = DEFAULT_UPDATES if config.data else DEFAULT_STEPS
+    return replace(config, filled)
+
+
+def resolve_search(source: Config, run: str, flags: Settings) -> Config:
+    """The source's settings, without its budgets and its way of acting."""
+    asked = validate(flags)
+    fresh: Values = {f"search.{name}": each for name, each in asked.search}
+    fresh |= {"search.source": run, "steps": None, "threads": None}
+    fresh |= {"minutes": None if asked.steps else SEARCH_MINUTES}
+    fresh |= {"eval.policy": "actor", "explore.policy": "actor", "checkpoint.keep_at": ()}
+    given = {name: each for name, each in flags.items() if each.value is not None}
+    return validate(
+        labelled(fresh | SEARCH_DEFAULTS[asked.search.scorer], "search") | given, source
+    )
 
 
 def task_name(config: Config) -> str:
@@ -23,13 +134,16 @@ def step_unit(config: Config) -> str:
     return "generations" if config.search.source else "updates" if config.data else "steps"
 
 
-def _protocol(config: Config) -> Protocol:
+def _protocol(config: Config) -> TaskProtocol:
     if not config.domain:
-        return Protocol(action_repeat=1)
-    # Episodes that do not say how they were recorded did not come from the tuned protocol.
-    recorded = config.data or config.replay.prefill
-    table = TUNED if config.protocol == "tuned" and not recorded else PUBLISHED
-    return table.get(task_name(config)) or table.get(config.domain, Protocol())
+        return TaskProtocol(action_repeat=1)
+    table = TUNED if config.protocol == "tuned" else PUBLISHED
+    return table.get(task_name(config)) or table.get(config.domain, TaskProtocol())
+
+
+def env_count(config: Config) -> int:
+    """Instances of a user's environment may share one simulator, so more must be asked for."""
+    return config.envs or (CONTROL_SUITE_ENVS if config.domain else 1)
 
 
 def action_repeat(config: Config) -> int:
@@ -49,10 +163,7 @@ def discount(config: Config) -> Schedule:
     if config.domain and not config.data:
         return TUNED_DISCOUNT
     # Offline, a domain only says where to evaluate, which must not change what is learned.
-    return discount_by_repeat(config.action_repeat or 1)
-
-
-def discount_by_repeat(repeat: int) -> float:
+    repeat = config.action_repeat or 1
     return 0.99 if repeat < 4 else 0.985 if repeat < 8 else 0.97
 
 
@@ -78,15 +189,66 @@ def render_size(config: Config) -> int:
     return config.pixels.render_size or config.pixels.size * config.pixels.supersample
 
 
-def resolve(config: Config) -> Config:
-    """Write down these defaults, so that a stored config does not depend on them."""
-    filled = {
-        "action_repeat": action_repeat(config),
-        "sac.discount": discount(config),
-        "pixels.zoom": zoom(config),
-    }
-    if config.domain:
-        filled["pixels.camera"] = camera(config)
-    if config.steps is None and config.minutes is None:
-        filled["steps"] = DEFAULT_UPDATES if config.data else DEFAULT_STEPS
-    return replace(config, filled)
+def _from_initial(config: Config, initial: Config) -> Values:
+    """An `env` is never inherited, since making it may import a module."""
+    names = NETWORK_SETTINGS + (HEAD_SETTINGS if config.data else ())
+    ours, theirs = ((each.domain, each.task, each.env) for each in (config, initial))
+    same_task = ours == theirs or not (any(ours) and any(theirs))
+    if same_task and not (config.data or config.replay.prefill):
+        names += TASK_SETTINGS
+    values = {name: each for name, each in given_values(initial).items() if name.startswith(names)}
+    if config.protocol not in (None, initial.protocol):
+        return {name: each for name, each in values.items() if name not in _SET_BY_PROTOCOL}
+    return values
+
+
+def _assumed_recording(config: Config, recorded: Recorded, given: Values) -> Values:
+    """Episodes that do not say how they were recorded are taken to be like published ones."""
+    said, usual = recorded.settings, dict[str, Any]()
+    by_protocol = {"action_repeat", "pixels.camera"} if recorded.frame_shape else {"action_repeat"}
+    if not (config.env or "env" in said or by_protocol <= said.keys()):
+        usual["protocol"] = "published"
+    if not said and recorded.usual_repeat:
+        usual["action_repeat"] = recorded.usual_repeat
+        if recorded.frame_shape and not config.env:
+            usual["pixels.rendering"] = "stock"
+            if "pixels.supersample" not in given:
+                usual["pixels.render_size"] = max(recorded.frame_shape[0], MIN_FRAME_SIZE)
+    return {name: value for name, value in usual.items() if name not in given}
+
+
+def _from_recording(recorded: Recorded, given: Values) -> Values:
+    found = recorded.settings | {"observation": "pixels" if recorded.frame_shape else "state"}
+    recorded_task, asked_task = (
+        "-".join(each[name] for name in TASK if name in each) for each in (found, given)
+    )
+    if recorded_task and asked_task and recorded_task != asked_task:
+        raise UserError(f"{recorded.path} was recorded on {recorded_task}, not {asked_task}")
+    # Only a user's flags ask for a simulator.
+    left_out = TASK if "domain" in given else (*TASK, "distract")
+    found = {name: value for name, value in found.items() if not name.startswith(left_out)}
+    for name, value in found.items():
+        if given.get(name, value) != value:
+            raise UserError(f"{recorded.path} was recorded with {name} {value}, not {given[name]}")
+    return found
+
+
+def _frame_size(recorded: Recorded, values: Values) -> Values:
+    """Enlarged frames would be blurrier than those that an evaluation shows."""
+    if not recorded.frame_shape:
+        return {}
+    largest = max(*recorded.frame_shape[:2], MIN_FRAME_SIZE)
+    size = values.get("pixels.size", min(Config().pixels.size, largest))
+    if size > largest:
+        raise UserError(f"pixels.size is {size}, but {recorded.path} has frames of {largest} px")
+    return {"pixels.size": size}
+
+
+def _replay_for(recorded: Recorded, config: Config) -> Values:
+    if config.data:
+        return {"replay.capacity": max(recorded.rows, MIN_CAPACITY)}
+    if recorded.rows > config.replay.capacity:
+        raise UserError(
+            f"{recorded.path} has {recorded.rows:,} rows; raise replay.capacity to hold them"
+        )
+    return {}

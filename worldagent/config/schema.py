@@ -17,17 +17,23 @@ from worldagent.config.fields import (
     Weight,
     Whole,
     Width,
+    built_in_or_own,
     schedule_within,
+    with_unset,
+    without_unset,
 )
-from worldagent.config.inherited import INHERITED
 from worldagent.config.schedule import Schedule, extremes
 
-PolicyName = Literal["actor", "planner"]
+POLICIES = ("actor", "planner")
+PolicyName = Annotated[str, built_in_or_own(*POLICIES)]
+EncoderName = Annotated[str, built_in_or_own("patches", "plain", "resnet", "palette")]
+HeadName = Annotated[str, built_in_or_own("none", "gaussian", "mixture", "diffusion")]
 SearchedPolicy = Literal["ensemble", "mean", "best"]
 DistractionLevel = Literal["none", "easy", "medium", "hard"]
 DistractionKind = Literal["camera", "colour", "background"]
 MIN_FRAME_SIZE = 16
 MIN_CAPACITY = 256
+MIN_ROWS_PER_ENV = 50  # The longest stack and warm-up fit, with a step after them.
 COMPLETE = "complete"  # The validation context of a config that leaves nothing to its sources.
 KINDS = get_args(DistractionKind)
 Stride = Annotated[int, Field(ge=1, le=3), Whole]
@@ -78,7 +84,7 @@ class AugmentConfig(Section):
 
 class ReplayConfig(Section):
     capacity: Annotated[int, Field(ge=MIN_CAPACITY, le=2**40), Whole] = 250_000
-    """Agent steps kept."""
+    """Agent steps kept, over all environments."""
     prefill: PathText | None = None
     """Recorded episodes with which an online run's replay starts."""
 
@@ -87,7 +93,7 @@ class TrainingConfig(Section):
     batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 96
     """Windows in an update."""
     update_every: Count = 6
-    """Agent steps between updates."""
+    """Agent steps between updates, over all environments."""
     min_update_gap: Count = 1
     """Fewest env steps between updates. It bounds the cost of tasks with a short action repeat."""
     learning_rate: FractionSchedule = "exponential(1.5e-3, 5e-4, 4e5)"
@@ -100,100 +106,65 @@ class ExploreConfig(Section):
     random_agent_steps: CountOrZero = 1000
     """Agent steps of random actions, before the first update."""
     policy: PolicyName = "actor"
-    """What collects experience."""
+    """What collects experience: actor, planner or module:Class."""
     noise: Annotated[Schedule, schedule_within(0, 2)] = 0.0
     """Std of Gaussian noise added to collected actions. Takes a schedule."""
 
 
 class EncoderConfig(Section):
-    network: Literal["patches", "plain", "resnet", "palette"] = "patches"
+    network: EncoderName = "patches"
     """patches: 4 x 4 patches and one convolution, the fastest. plain: convolutions, by `strides`.
     resnet: residual blocks with GroupNorm, as many as the frame's size needs. palette: patches of a
-    learned score for each pixel's colour, for busy backgrounds."""
+    learned score for each pixel's colour, for busy backgrounds. Or module:Class."""
     channels: Width = 32
     """Channels of each convolution."""
     strides: Annotated[tuple[Stride, ...], Field(max_length=16), OneOrMany] = (2, 1)
-    """Of the plain network's 3 x 3 convolutions, after a 4 x 4 with stride 2. Given without a
-    network, they choose that one."""
-    whole_frame: bool = True
-    """Pad a frame whose side does not suit the network. False in runs that were stored without."""
+    """Of the plain network's 3 x 3 convolutions, after a 4 x 4 with stride 2."""
     hidden_size: Width = 256
     """Width of the layer after the convolutions."""
     latent_size: Width = 64
     """Size of the latent."""
     club_weight: FractionSchedule = 1e-6
     """Weight of the CLUB bound. Takes a schedule."""
-    club_form: Literal["observation", "episode", "correlation"] = "observation"
-    """CLUB bounds what the latent shares with the observation, or with a distant latent of its
-    episode: by a fitted network (episode), or by their correlation (try a weight of 3e-3)."""
-    club_budget: Weight | None = None
-    """Nats to which the bound is held, by a weight that tunes itself from club_weight."""
     past_action_weight: Weight = 3.0
     """Weight of predicting the actions between the stacked frames."""
-    reconstruction_weight: Weight = 0.0
-    """Weight of reconstructing small frames from the latent. Try 3."""
     critic_gradient: Fraction = 0.3
     """Share of the critics' gradient that reaches the encoder."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _strides_choose_plain(cls, given: Any) -> Any:
-        has_strides = isinstance(given, dict) and "strides" in given
-        return {"network": "plain"} | given if has_strides else given
+    losses: Annotated[tuple[Annotated[str, built_in_or_own()], ...], OneOrMany] = ()
+    """Your own losses on the latent, each as module:Class."""
 
 
 class ModelConfig(Section):
     weight: Weight = 1.0
     """Weight of the transition losses. At 0 the model is not trained."""
-    reward_weight: Weight = 5.0
-    """Weight of the reward's error among the transition losses."""
     hidden_size: Width = 128
     """Width of the layers around the GRU."""
     memory_size: Width = 128
     """Width of the GRU."""
     horizon: Horizon = 3
     """Longest open-loop prediction in training, in agent steps."""
-    full_horizon_share: Fraction = 0.75
-    """Share of the targets that lie the whole horizon ahead. The others lie a random 1 to `horizon`
-    steps ahead. The critics' targets follow, up to sac.n_step."""
     warmup: Annotated[int, Field(ge=0, le=32), Whole] = 0
     """Real steps that the GRU reads before it predicts."""
     coarse_stride: Horizon = 1
     """Agent steps in one step of a second, coarse model. At 1 there is none."""
-    coarse_size: Width = 32
-    """Size that the coarse level adds to the latent."""
 
 
 class SacConfig(Section):
     hidden_size: Width = 256
     """Width of the actor and of each critic."""
-    bins: Annotated[int, Field(ge=16, le=1024), Whole] = 96
-    """Bins of the critics' value distribution."""
     discount: Annotated[Schedule, schedule_within(0, 0.9999)] | None = None
     """Per agent step. Unset: from the protocol and the action repeat. Takes a schedule."""
     n_step: Horizon = 3
     """Longest run of real rewards in a critic's target."""
-    actor_every: Count = 2
-    """Updates between the actor's updates."""
-    initial_temperature: Annotated[float, Field(gt=0)] = 0.01
-    """Entropy weight at the start."""
     target_entropy: Annotated[Schedule, schedule_within(-10, 0.69)] = -1.0
     """Per action dimension. Takes a schedule."""
 
 
 class ImaginationConfig(Section):
     weight: FractionSchedule = 0.0
-    """Share of imagined rollouts in the actor's objective; 0.5 if only the section's other settings
-    are given. Takes a schedule."""
+    """Share of imagined rollouts in the actor's objective; offline 0.5. Takes a schedule."""
     horizon: Horizon = 3
     """Agent steps in a rollout."""
-    trace_decay: Fraction = 0.95
-    """The lambda of the lambda-returns."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _switch_on_when_set(cls, given: Any) -> Any:
-        return {"weight": 0.5} | given if isinstance(given, dict) and given else given
 
     @property
     def enabled(self) -> bool:
@@ -201,25 +172,18 @@ class ImaginationConfig(Section):
 
 
 class OfflineConfig(Section):
-    heads: Annotated[int, Field(ge=2, le=64), Whole] = 7
-    """Prediction heads in the ensemble."""
     penalty: Weight = 5.0
     """Imagined reward lost per unit of the heads' disagreement. The reward scale is 4."""
     cloning_weight: Weight = 0.15
     """Weight of the actor's squared distance from the recorded actions, before the tanh."""
-    next_action_weight: Weight = 3.0
-    """Weight of predicting the recorded action from the latent, which trains the encoder."""
     return_bias: Annotated[float, Field(ge=0, le=100)] = 6.0
     """The best episode is drawn e to this power times as often as the worst."""
 
 
 class ImitationConfig(Section):
-    head: Literal["none", "gaussian", "mixture", "diffusion"] = "none"
-    """Copy the recorded actions with this head, and train no model, actor or critics."""
-    hidden_size: Width = 256
-    """Width of the gaussian and mixture heads."""
-    components: Annotated[int, Field(ge=2, le=64), Whole] = 5
-    """Gaussians in the mixture."""
+    head: HeadName = "none"
+    """Copy the recorded actions, and train no model, actor or critics: gaussian, mixture, diffusion
+    or module:Class."""
 
 
 class DiffusionConfig(Section):
@@ -229,23 +193,13 @@ class DiffusionConfig(Section):
     """Actions of a chunk that are taken before the next is drawn."""
     channels: Annotated[tuple[Width, ...], Field(min_length=1, max_length=6), OneOrMany] = (64, 64)
     """Of each level of the U-Net. Each level after the first halves the chunk's length."""
-    sampling_steps: Horizon = 3
-    """Denoising steps for one chunk."""
 
 
 class PlannerConfig(Section):
     horizon: Horizon = 3
     """Agent steps in a plan."""
-    samples: Width = 48
-    """Plans drawn from the Gaussian in each round."""
-    actor_samples: Width = 16
-    """Plans drawn from the actor."""
-    elites: Width = 12
-    """Best plans, to which the Gaussian is refitted."""
-    rounds: Horizon = 2
-    """Refits per action."""
-    initial_std: Annotated[float, Field(gt=0, le=2)] = 0.2
-    """Of the Gaussian, which starts at the mean of the actor's plans."""
+    samples: Annotated[int, Field(ge=8, le=8192), Whole] = 48
+    """Plans drawn in each round. The actor adds a third as many, and the best quarter are kept."""
 
 
 class SearchConfig(Section):
@@ -257,22 +211,10 @@ class SearchConfig(Section):
     """What acts: the hypernetwork's ensemble, the distribution's mean, or the best elite."""
     population: Width | None = None
     """Candidates in a generation. Unset: 256 in the model, 24 in the environment."""
-    elite_share: Annotated[float, Field(gt=0, le=1)] = 0.25
-    """Share of a generation that are its elites."""
-    memory: Horizon = 2
-    """Generations whose elites count as recent."""
-    best_share: Annotated[float, Field(ge=0, le=0.9)] = 0.01
-    """Share of the all-time best among the elites that the distribution is fitted to."""
     min_std: FractionSchedule = "exponential(0.7, 0.15, 6000)"
     """Of each weight in the distribution, which starts at 1. Takes a schedule, in generations."""
     horizon: Horizon = 1
     """Agent steps in a rollout of the model."""
-    starts: Annotated[int, Field(ge=1, le=1024), Whole] = 4
-    """Replay states from which a generation is rolled out."""
-    features: Width = 24
-    """Principal components of the latent that a candidate reads."""
-    hidden_size: Annotated[int, Field(ge=2, le=256), Whole] = 16
-    """Width of a candidate's one hidden layer."""
 
 
 class EvalConfig(Section):
@@ -281,7 +223,7 @@ class EvalConfig(Section):
     episodes: Count = 10
     """Episodes in an evaluation."""
     policy: PolicyName = "actor"
-    """What acts in evaluations and in `worldagent.load`."""
+    """What acts in evaluations and in `worldagent.load`: actor, planner or module:Class."""
     video: bool = True
     """Record each evaluation's first episode."""
 
@@ -303,6 +245,31 @@ class RuntimeConfig(Section):
     """Of the update's matrix products. auto: bf16 where the hardware has it."""
     compile: bool = True
     """Compile the update."""
+
+
+class PinnedConfig(Section):
+    """Values that are not settings. A run stores them so that its networks can be built again."""
+
+    whole_frame: bool = True
+    """Pad a frame whose side does not suit the encoder, which would else miss its last pixels."""
+    bins: Annotated[int, Field(ge=16, le=1024), Whole] = 96
+    """Bins of the critics' value distribution."""
+    coarse_size: Width = 32
+    """Size that a coarse model adds to the latent."""
+    ensemble_heads: Annotated[int, Field(ge=2, le=64), Whole] = 7
+    """Prediction heads in the offline agent's ensemble."""
+    next_action_weight: Weight = 3.0
+    """Offline, the weight of predicting the recorded action. At 0 there is no network for it."""
+    head_size: Width = 256
+    """Width of the gaussian and mixture heads."""
+    head_components: Annotated[int, Field(ge=2, le=64), Whole] = 5
+    """Gaussians in the mixture."""
+    head_denoising_steps: Horizon = 3
+    """Of the diffusion head, for one chunk."""
+    search_features: Width = 24
+    """Principal components of the latent that a searched policy reads."""
+    search_hidden_size: Annotated[int, Field(ge=2, le=256), Whole] = 16
+    """Width of a searched policy's one hidden layer."""
 
 
 class Config(Section):
@@ -330,6 +297,8 @@ class Config(Section):
     """dm_control's action repeats, cameras and discounts: ours, or the literature's."""
     action_repeat: Annotated[int, Field(ge=1, le=1000), Whole] | None = None
     """Env steps per agent step. Unset: from the protocol, and 1 for Gymnasium envs."""
+    envs: Annotated[int, Field(ge=1, le=256), Whole] | None = None
+    """Environments that are stepped side by side. Unset: 5 for dm_control, and otherwise 1."""
     time_limit: Count = 10_000
     """Env steps after which an episode is cut, if the env has not ended it."""
     steps: Count | None = None
@@ -364,6 +333,7 @@ class Config(Section):
     log: LogConfig = LogConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     runtime: RuntimeConfig = RuntimeConfig()
+    pinned: PinnedConfig = PinnedConfig()
 
     @property
     def imitates(self) -> bool:
@@ -387,12 +357,8 @@ class Config(Section):
             raise ValueError("sac.n_step must not exceed model.horizon")
         if self.model.coarse_stride > self.model.horizon:
             raise ValueError("model.coarse_stride must not exceed model.horizon")
-        if (form := self.encoder.club_form) != "observation" and self.training.batch_size % 2:
-            raise ValueError(f"encoder.club_form {form} needs an even training.batch_size")
-        if self.encoder.club_budget is not None and extremes(self.encoder.club_weight)[1] == 0:
-            raise ValueError("encoder.club_budget needs an encoder.club_weight above 0 to tune")
-        if self.planner.elites > self.planner.samples:
-            raise ValueError("planner.elites must not exceed planner.samples")
+        if not self.data and self.replay.capacity < MIN_ROWS_PER_ENV * (self.envs or 1):
+            raise ValueError(f"replay.capacity must be at least {MIN_ROWS_PER_ENV} times envs")
         if self.imitates and not self.data:
             raise ValueError("imitation.head needs recorded episodes: give data")
         if self.data and self.replay.prefill:
@@ -417,33 +383,7 @@ class Config(Section):
         if info.context == COMPLETE or not isinstance(given, dict):
             return build(given)
         unset: set[str] = set()
-        config = build(_without_unset(given, unset))
+        config = build(without_unset(given, unset))
         if config.init or config.data or config.replay.prefill:
-            vars(config).update(_with_unset(config, unset))
+            vars(config).update(with_unset(config, unset))
         return config
-
-
-def _without_unset(given: dict[str, Any], unset: set[str], prefix: str = "") -> dict[str, Any]:
-    """Moves the names of inherited settings that are None to `unset`."""
-    kept: dict[str, Any] = {}
-    for name, value in given.items():
-        if isinstance(value, dict | Section):
-            kept[name] = _without_unset(dict(value), unset, f"{prefix}{name}.")
-        elif value is None and f"{prefix}{name}".startswith(INHERITED):
-            unset.add(prefix + name)
-            if prefix + name == "imagination.weight":  # Left out, its neighbours would set it.
-                kept[name] = 0
-        else:
-            kept[name] = value
-    return kept
-
-
-def _with_unset(section: Section, unset: set[str], prefix: str = "") -> dict[str, Any]:
-    changes: dict[str, Any] = {}
-    for name, value in section:
-        left_out = name not in section.model_fields_set or prefix + name in unset
-        if isinstance(value, Section):
-            changes[name] = value.model_copy(update=_with_unset(value, unset, f"{name}."))
-        elif left_out and (prefix + name).startswith(INHERITED):
-            changes[name] = None
-    return changes

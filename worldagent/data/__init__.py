@@ -1,1 +1,1 @@
-"""Experience: replay in memory and on disk."""
+"""Experience: replay in memory and on disk, and recorded episodes."""

@@ -1,98 +1,258 @@
-"""A ring of experience in which each frame is stored once."""
+"""A ring of experience with a stream for each environment, and batches of windows from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
-from worldagent.types import EnvSpec
+from worldagent.errors import RunError
+from worldagent.types import Batch, Observation, Shape, Spec, Tensors, Window
 
 Rows = dict[str, np.ndarray]
+Augmentation = Callable[[torch.Tensor, np.random.Generator], torch.Tensor]
+RowDrawer = Callable[[np.random.Generator, int], np.ndarray]
+
+MAX_DRAWS = 1000
+LOST = -1  # a row from before all that was loaded
 
 
 class Replay:
-    """Row t holds observation t, with the action and the reward that led to it.
+    """Row t holds an observation, with the action and the reward that led to it.
 
-    Rows are numbered from the start of the run; row r lies at r % capacity. `position` counts
-    from the episode's first row, whose action and reward are zero. Frames are kept with `padding`
-    pixels of repeated edge, so that a random shift is a slice.
+    Rows are numbered from the start of the run; row r lies at r % capacity. The streams' rows
+    alternate as they arrive, and each is linked to its neighbours in its episode. `position` counts
+    from the episode's first row, whose action and reward are zero. A frame is stored once, with
+    `padding` pixels of repeated edge, so that a random shift is a slice.
     """
 
-    def __init__(self, spec: EnvSpec, capacity: int, padding: int = 0) -> None:
+    def __init__(self, spec: Spec, capacity: int, padding: int = 0) -> None:
         self.spec = spec
         self.capacity = capacity
-        self.padding = padding if spec.has_pixels else 0
+        self.padding = padding
         self.count = 0
         self.columns: Rows = {
             name: np.zeros((capacity, *shape), dtype)
-            for name, (shape, dtype) in _layout(spec, self.padding).items()
+            for name, (shape, dtype) in _layout(spec, padding).items()
         }
-        if spec.has_pixels:
-            side = spec.observation_shape[1]
-            self._with_edges = np.arange(-padding, side + padding).clip(0, side - 1)
+        # At an episode's ends a row is its own neighbour. An episode is known by its first row.
+        self.previous, self.following, self.episode = np.zeros((3, capacity), np.int64)
+        self._newest: dict[int, tuple[int, int, int]] = {}  # by stream: row, episode and position
+        self._with_edges = {
+            f"observation.{name}": np.arange(-padding, side + padding).clip(0, side - 1)
+            for name, (_, side, _, _) in spec.images.items()
+        }
 
     @staticmethod
-    def bytes_needed(spec: EnvSpec, capacity: int, padding: int) -> int:
+    def bytes_needed(spec: Spec, capacity: int, padding: int) -> int:
         row = sum(np.empty(shape, dtype).nbytes for shape, dtype in _layout(spec, padding).values())
-        return capacity * row
+        return capacity * (row + 3 * 8)
 
     @property
     def oldest(self) -> int:
         return max(0, self.count - self.capacity)
 
-    def start_episode(self, obs: np.ndarray) -> None:
-        self._append(obs, action=0, reward=0, terminal=False, position=0)
+    def start_episode(self, observation: Observation, stream: int = 0) -> None:
+        self._append(observation, stream, position=0, action=0, reward=0, terminal=False)
 
-    def add(self, action: np.ndarray, reward: float, obs: np.ndarray, *, terminal: bool) -> None:
-        position = self.columns["position"][(self.count - 1) % self.capacity] + 1
-        self._append(obs, action=action, reward=reward, terminal=terminal, position=position)
+    def add(
+        self,
+        action: np.ndarray,
+        reward: float,
+        observation: Observation,
+        stream: int = 0,
+        *,
+        terminal: bool,
+    ) -> None:
+        position = self._newest[stream][2] + 1
+        self._append(observation, stream, position, action=action, reward=reward, terminal=terminal)
 
     def read(self, start: int, stop: int) -> Rows:
         """A copy of rows start to stop - 1, without padding."""
         slots = np.arange(start, stop) % self.capacity
         rows = {name: column[slots] for name, column in self.columns.items()}
-        if pad := self.padding:
-            rows["observation"] = rows["observation"][:, pad:-pad, pad:-pad]
-        return rows
-
-    def observations(self, rows: np.ndarray) -> np.ndarray:
-        """Those at rows [B], as the environment gave them."""
-        if not self.spec.has_pixels:
-            return self.columns["observation"].take(rows % self.capacity, axis=0)
-        inside = slice(self.padding, self.padding + self.spec.observation_shape[1])
-        return self.columns["observation"][self.stack_slots(rows), inside, inside]
-
-    def stack_slots(self, rows: np.ndarray) -> np.ndarray:
-        """Where the frames [..., stack] of rows [...] lie. An episode's first fills its stack."""
-        position = self.columns["position"].take(rows % self.capacity)
-        back = np.minimum(np.arange(self.spec.observation_shape[0])[::-1], position[..., None])
-        return np.asarray((rows[..., None] - back) % self.capacity)
+        inside = slice(self.padding, -self.padding or None)
+        return rows | {name: rows[name][:, inside, inside] for name in self._with_edges}
 
     def write(self, start: int, rows: Rows) -> None:
         """Put back what `read` gave, as the newest rows."""
-        self.count = start + len(rows["position"])
-        slots = np.arange(start, self.count) % self.capacity
-        for name, values in (rows | {"observation": self._pad(rows["observation"])}).items():
-            self.columns[name][slots] = values
+        slots = np.arange(start, start + len(rows["position"])) % self.capacity
+        for name, values in rows.items():
+            self.columns[name][slots] = self._pad(name, values)
+        self.count = start
+        for stream, position in zip(
+            rows["stream"].tolist(), rows["position"].tolist(), strict=True
+        ):
+            self._link(stream, position)
 
-    def _append(self, obs: np.ndarray, **values: np.ndarray | float) -> None:
-        values["observation"] = self._pad(obs[-1]) if self.spec.has_pixels else obs
-        for name, value in values.items():
-            self.columns[name][self.count % self.capacity] = value
+    def walk(self, rows: np.ndarray, links: np.ndarray, length: int) -> np.ndarray:
+        """[length + 1, ...]: `rows`, and those that `previous` or `following` leads to."""
+        path = [rows]
+        for _ in range(length):
+            path.append(links.take(path[-1] % self.capacity))
+        return np.stack(path)
+
+    def can_start(self, rows: np.ndarray, history: int) -> np.ndarray:
+        """Whether an action was taken at each, and its `history` rows before are not forgotten."""
+        remembered = self.walk(rows, self.previous, history).min(0) >= self.oldest
+        return np.asarray(remembered & (self.following.take(rows % self.capacity) > rows))
+
+    def column(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return self.columns[name].take(rows % self.capacity, axis=0)
+
+    def observations(
+        self, rows: np.ndarray, random: np.random.Generator | None = None
+    ) -> Observation:
+        """Those at `rows`, as the environment gave them or, with `random`, each stack shifted."""
+        parts = {}
+        for name, shape in self.spec.parts.items():
+            if name not in self.spec.images:
+                parts[name] = self.column(f"observation.{name}", rows)
+                continue
+            frames = np.moveaxis(self.walk(rows, self.previous, shape[0] - 1)[::-1], 0, -1)
+            corner = np.full((2, *rows.shape, 1), self.padding)
+            top, left = (
+                random.integers(2 * self.padding + 1, size=corner.shape) if random else corner
+            )
+            crops = sliding_window_view(
+                self.columns[f"observation.{name}"], shape[1:], axis=(1, 2, 3)
+            )
+            parts[name] = crops[np.ascontiguousarray(frames) % self.capacity, top, left, 0]
+        return parts
+
+    def _append(self, observation: Observation, stream: int, position: int, **values: Any) -> None:
+        for name, part in observation.items():
+            values[f"observation.{name}"] = part[-1] if name in self.spec.images else part
+        for name, value in (values | {"stream": stream, "position": position}).items():
+            self.columns[name][self.count % self.capacity] = self._pad(name, value)
+        self._link(stream, position)
+
+    def _link(self, stream: int, position: int) -> None:
+        row, slot = self.count, self.count % self.capacity
+        previous, episode, _ = (
+            self._newest.get(stream, (LOST, LOST - stream, 0)) if position else (row, row, 0)
+        )
         self.count += 1
+        self.previous[slot], self.following[slot], self.episode[slot] = previous, row, episode
+        if previous >= self.oldest:
+            self.following[previous % self.capacity] = row
+        self._newest[stream] = (row, episode, position)
 
-    def _pad(self, frames: np.ndarray) -> np.ndarray:
-        if not self.padding:
-            return frames
-        return frames.take(self._with_edges, axis=-3).take(self._with_edges, axis=-2)
+    def _pad(self, name: str, values: Any) -> Any:
+        if not (self.padding and name in self._with_edges):
+            return values
+        return values.take(self._with_edges[name], axis=-3).take(self._with_edges[name], axis=-2)
 
 
-def _layout(spec: EnvSpec, padding: int) -> dict[str, tuple[tuple[int, ...], type]]:
-    observation: tuple[tuple[int, ...], type] = (spec.observation_shape, np.float32)
-    if spec.has_pixels:
-        _, height, width, colours = spec.observation_shape
-        observation = ((height + 2 * padding, width + 2 * padding, colours), np.uint8)
-    return {
-        "observation": observation,
-        "action": ((spec.action_size,), np.float32),
+def _layout(spec: Spec, padding: int) -> dict[str, tuple[Shape, type]]:
+    parts: dict[str, tuple[Shape, type]] = {
+        name: (shape, np.float32) for name, shape in spec.parts.items()
+    }
+    for name, (_, height, width, colours) in spec.images.items():
+        parts[name] = ((height + 2 * padding, width + 2 * padding, colours), np.uint8)
+    return {f"observation.{name}": each for name, each in parts.items()} | {
+        "action": ((spec.actions.size,), np.float32),
         "reward": ((), np.float32),
         "terminal": ((), np.bool_),
         "position": ((), np.int64),
+        "stream": ((), np.int16),
     }
+
+
+@dataclass(frozen=True)
+class BatchShape:
+    size: int
+    horizon: int
+    n_step: int  # 0 where no loss needs a later observation
+    warmup: int
+    full_horizon_share: float = 0.0
+
+
+class Sampler:
+    """Transitions start a window equally often, or as `draw` says. Steps past an end are masked.
+
+    The later observation lies a random 1 to `horizon` steps ahead. So every step of an open-loop
+    prediction gets a target, at the price of one encoded observation. A share of the windows
+    takes the whole horizon, since longer returns lean less on a noisy latent's value.
+    """
+
+    def __init__(
+        self,
+        replay: Replay,
+        shape: BatchShape,
+        seed: int,
+        device: torch.device,
+        augment: Augmentation | None = None,
+        draw: RowDrawer | None = None,
+    ) -> None:
+        self.replay = replay
+        self.random = np.random.default_rng(seed)
+        self._shape = shape
+        self._device = device
+        self._augment = augment
+        self._draw = draw or self._draw_evenly
+
+    def sample(self) -> Batch:
+        replay, shape = self.replay, self._shape
+        start = self._draw_starts()
+        ahead = replay.walk(start, replay.following, shape.horizon)
+        behind = replay.walk(start, replay.previous, max(replay.spec.stack - 1, shape.warmup))[::-1]
+        offsets = self._draw_offsets(longest=(ahead[1:] > ahead[:-1]).sum(0))
+        return Batch(
+            obs=self._observations(start),
+            future=self._window(ahead),
+            past=self._window(behind),
+            past_obs=self._observations(behind[len(behind) - 1 - shape.warmup : -1]),
+            later_obs=self._observations(np.take_along_axis(ahead, offsets, 0)),
+            later_offset=self._tensor(offsets),
+        )
+
+    def _draw_starts(self) -> np.ndarray:
+        starts, history = np.empty(0, np.int64), self.replay.spec.stack - 1 + self._shape.warmup
+        for _ in range(MAX_DRAWS):
+            drawn = self._draw(self.random, self._shape.size + 16)
+            starts = np.concatenate([starts, drawn[self.replay.can_start(drawn, history)]])
+            if len(starts) >= self._shape.size:
+                return starts[: self._shape.size]
+        raise RunError("replay holds no transitions: every episode ended before its first step")
+
+    def _draw_evenly(self, random: np.random.Generator, size: int) -> np.ndarray:
+        return random.integers(self.replay.oldest, max(self.replay.count, 1), size)
+
+    def _draw_offsets(self, longest: np.ndarray) -> np.ndarray:
+        shape = self._shape
+        if not shape.n_step:
+            return np.empty((0, shape.size), np.int64)
+        offset = np.minimum(self.random.integers(1, shape.horizon + 1, shape.size), longest)
+        offset = np.where(
+            self.random.random(shape.size) < shape.full_horizon_share, longest, offset
+        )
+        for_critics = [np.minimum(offset, shape.n_step)] if shape.horizon > shape.n_step else []
+        return np.stack([*for_critics, offset])
+
+    def _window(self, path: np.ndarray) -> Window:
+        """The steps along rows [T + 1, B]. Where the path stands still, the episode has none."""
+        rows, valid, column = path[1:], path[1:] > path[:-1], self.replay.column
+        return Window(
+            action=self._tensor(column("action", rows) * valid[..., None]),
+            reward=self._tensor(column("reward", rows) * valid),
+            continues=self._tensor((valid & ~column("terminal", rows)).astype(np.float32)),
+            valid=self._tensor(valid.astype(np.float32)),
+        )
+
+    def _observations(self, rows: np.ndarray) -> Tensors:
+        parts = {
+            name: self._tensor(part)
+            for name, part in self.replay.observations(rows, self.random).items()
+        }
+        if self._augment:
+            for name in self.replay.spec.images:
+                parts[name] = self._augment(parts[name].flatten(0, -5), self.random).view_as(
+                    parts[name]
+                )
+        return parts
+
+    def _tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(values)).to(self._device)

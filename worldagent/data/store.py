@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worldagent.atomic import write_atomically
+from worldagent.config import migrate
 from worldagent.data.replay import Replay, Rows
 from worldagent.errors import UserError, first_line
+from worldagent.files import write_atomically
 
-FORMAT_VERSION = 1
 CHUNK_ROWS = 5000
 
 
@@ -35,7 +35,7 @@ class ReplayStore:
             stop = min(start + CHUNK_ROWS, replay.count)
             with write_atomically(self._folder / f"{start:012d}-{stop:012d}.npz") as file:
                 rows = replay.read(start, stop)
-                np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, **rows)
+                np.savez(file, allow_pickle=False, format_version=migrate.VERSION, **rows)
             self._saved = stop
 
     def prune(self) -> None:
@@ -66,14 +66,13 @@ class ReplayStore:
     def _read(self, chunk: Chunk) -> Rows:
         try:
             with chunk.path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                version = int(stored["format_version"])
-                if version == FORMAT_VERSION:
-                    return self._checked(
-                        {name: stored[name] for name in self._replay.columns}, chunk
-                    )
+                current = migrate.is_current("replay", stored["format_version"], chunk.path)
+                arrays = stored if current else migrate.replay(stored)
+                return self._checked({name: arrays[name] for name in self._replay.columns}, chunk)
+        except UserError:
+            raise
         except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
             raise UserError(f"{chunk.path} is damaged: {first_line(error)}") from None
-        raise UserError(f"{chunk.path} has replay format {version}; upgrade worldagent to read it")
 
     def _checked(self, rows: Rows, chunk: Chunk) -> Rows:
         for name, empty in self._replay.read(0, 0).items():

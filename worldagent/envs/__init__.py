@@ -1,1 +1,1 @@
-"""Simulators and wrappers, all with Gymnasium's API."""
+"""Simulators, and what makes any of them look alike to the agent."""

@@ -1,23 +1,27 @@
 """The DeepMind Control Suite with Gymnasium's API. Choose a renderer before importing this."""
 
 import logging
+from contextlib import nullcontext
 from typing import Any
 
 import gymnasium
 import mujoco
 import numpy as np
 from dm_control import suite
+from dm_control.mujoco import wrapper
 from dm_control.rl.control import PhysicsError
 from gymnasium.spaces import Box
 
-from worldagent.envs.camera import Camera
-from worldagent.envs.distractions.distractions import Distractions
-from worldagent.envs.images import resize
+from worldagent.envs.distractions import Distractions
+from worldagent.envs.environments import Reader, resize
 from worldagent.errors import RunError, UserError, unknown
 from worldagent.types import Picture
 
 RESET_ATTEMPTS = 10
 THUMBNAIL_SIZE = 4
+# Without these, shadows and reflections, a software renderer is about a hundred times as fast.
+_PLAIN_QUALITY = {"offsamples": 0, "shadowsize": 0, "numslices": 8, "numstacks": 4, "numquads": 1}
+_MAX_GEOMS = 2000
 
 # MuJoCo's warnings, about its own models' deprecated attributes, mean nothing to a user.
 # Physics errors are counted instead.
@@ -35,7 +39,10 @@ def check_names(domain: str, task: str | None) -> None:
 
 
 class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
-    """Observes the task's state. `info["physics_errors"]` counts diverged simulations."""
+    """Observes the task's state. `info["physics_errors"]` counts diverged simulations.
+
+    Given a `host` of the same task, it draws through that one's cameras, and must close before it.
+    """
 
     render_mode = "rgb_array"
 
@@ -47,7 +54,9 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         zoom: float,
         video: Picture,
         distractions: Distractions | None,
+        host: "ControlSuiteEnv | None" = None,
     ) -> None:
+        self._host = host or self
         self._distractions = distractions
         self._env = suite.load(domain, task, task_kwargs={"random": 0})
         self.physics = self._env.physics
@@ -78,8 +87,6 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
                 self._keep(self._env.reset().observation)
             except PhysicsError:
                 continue
-            for camera in self._cameras.values():
-                camera.upload_terrain()
             if self._distractions:
                 self._distractions.reset(episode_seed, self.physics.model.nmat)
             return self._obs, {"physics_errors": failures}
@@ -122,16 +129,22 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
             truth["background"] = resize(self._distractions.background, THUMBNAIL_SIZE).ravel()
         return truth
 
+    def reader(self, picture: Picture) -> Reader:
+        """Of pixels, in place of the state that the env observes."""
+        return lambda _: self.look(picture)
+
     def look(self, picture: Picture) -> np.ndarray:
-        if picture not in self._cameras:
+        host = self._host
+        if picture not in host._cameras:
             if self._camera_id >= (count := self.physics.model.ncam):
                 raise UserError(
                     f"pixels.camera is {self._camera_id}, but this task has 0 to {count - 1}"
                 )
-            self._cameras[picture] = Camera(
-                self.physics, self._camera_id, picture, self._distractions
+            backgrounds = bool(self._distractions and self._distractions.backgrounds)
+            host._cameras[picture] = Camera(
+                host.physics, self._camera_id, picture, backgrounds=backgrounds
             )
-        return self._cameras[picture].render()
+        return host._cameras[picture].render(self.physics, self._distractions)
 
     def render(self) -> Any:
         return self.look(self._video)
@@ -141,3 +154,75 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
             camera.close()
         self._cameras.clear()
         self.physics.free()
+
+
+class Camera:
+    """Draws any simulator of its task, through one OpenGL context.
+
+    Each camera has its own buffers and quality, so a video never disturbs the observations.
+    """
+
+    def __init__(
+        self, physics: Any, camera_id: int, picture: Picture, *, backgrounds: bool
+    ) -> None:
+        self._size = picture.size
+        self._gl = physics.contexts.gl
+        self._context = _make_context(physics, picture)
+        self._terrain: np.ndarray | None = None  # that was last uploaded
+        self._scene = mujoco.MjvScene(physics.model.ptr, _MAX_GEOMS)
+        if picture.plain:
+            self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
+            self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        self._depth = None
+        if backgrounds:
+            self._depth = np.empty((picture.size, picture.size), np.float32)
+            self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
+            self._scene.flags[mujoco.mjtRndFlag.mjRND_HAZE] = False
+        self._options = wrapper.MjvOption()
+        self._camera = mujoco.MjvCamera()
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        self._camera.fixedcamid = camera_id
+        self._viewport = mujoco.MjrRect(0, 0, picture.size, picture.size)
+
+    def render(self, physics: Any, distractions: Distractions | None) -> np.ndarray:
+        """uint8 [size, size, 3]"""
+        model, data = physics.model.ptr, physics.data.ptr
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        with distractions.recoloured(model) if distractions else nullcontext():
+            mujoco.mjv_updateScene(
+                model, data, self._options.ptr, None, self._camera, everything, self._scene
+            )
+        if distractions:
+            distractions.move_camera(self._scene, subject=data.subtree_com[0])
+        with self._gl.make_current() as gl:
+            frame: np.ndarray = gl.call(self._draw, model)
+        if distractions and self._depth is not None:
+            return distractions.add_background(frame, uncovered=self._depth[::-1] == 1)
+        return frame
+
+    def _draw(self, model: Any) -> np.ndarray:
+        if model.nhfield and not np.array_equal(model.hfield_data, self._terrain):  # type: ignore[arg-type]
+            self._terrain = model.hfield_data.copy()
+            for field in range(model.nhfield):
+                mujoco.mjr_uploadHField(model, self._context.ptr, field)
+        frame = np.empty((self._size, self._size, 3), np.uint8)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context.ptr)
+        mujoco.mjr_render(self._viewport, self._scene, self._context.ptr)
+        mujoco.mjr_readPixels(frame, self._depth, self._viewport, self._context.ptr)
+        return frame[::-1]
+
+    def close(self) -> None:
+        self._context.free()
+
+
+def _make_context(physics: Any, picture: Picture) -> Any:
+    """MuJoCo reads the quality and the buffer's size from the model when a context is made."""
+    visual = physics.model.vis
+    visual.global_.offwidth = visual.global_.offheight = picture.size
+    stock = {name: getattr(visual.quality, name) for name in _PLAIN_QUALITY}
+    for name, value in (_PLAIN_QUALITY if picture.plain else stock).items():
+        setattr(visual.quality, name, value)
+    context = wrapper.MjrContext(physics.model, physics.contexts.gl)
+    for name, value in stock.items():
+        setattr(visual.quality, name, value)
+    return context

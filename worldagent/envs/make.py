@@ -1,81 +1,76 @@
-"""From a config to a wrapped environment."""
+"""From a config to environments."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import gymnasium
-import numpy as np
 
+from worldagent import plugins
 from worldagent.config.resolve import action_repeat, camera, render_size, zoom
 from worldagent.config.schema import Config
-from worldagent.envs.actions import RepeatedUnitActions
-from worldagent.envs.gl_contexts import separate_gl_contexts
-from worldagent.envs.gymnasium_envs import check_api, make_by_id
-from worldagent.envs.images import rendered_frame
-from worldagent.envs.observations import (
-    AnyEnv,
-    FrameSource,
-    PixelObservations,
-    StateObservations,
-    frame_source,
+from worldagent.envs.environments import AgentEnv, AnyEnv, Environments
+from worldagent.envs.gymnasium_envs import (
+    check_api,
+    frame_reader,
+    make_by_id,
+    rendered_frame,
+    state_reader,
 )
-from worldagent.errors import UserError, first_line, notify
-from worldagent.machine.renderer import choose_renderer, require_renderer
-from worldagent.types import Env, EnvSpec, Picture
+from worldagent.envs.opengl import choose_renderer, require_renderer, separate_gl_contexts
+from worldagent.errors import UserError, first_line
+from worldagent.types import IMAGE, STATE, Picture
 
 EnvFunction = Callable[[], Any]
-
 QUICK_VIDEO = Picture(192, plain=True)
 FINE_VIDEO = Picture(480, plain=False)
 
 
-def make_env(
+def make_environments(
     config: Config,
+    count: int,
     env_fn: EnvFunction | None = None,
     video: Picture = QUICK_VIDEO,
     *,
     held_out: bool = False,
-) -> Env:
+) -> Environments:
     """`video` is what dm_control's `render()` draws; the observations do not depend on it.
 
     `held_out` chooses the backgrounds that training never shows.
     """
     if env_fn and (config.domain or config.task or config.env):
         raise UserError("give either env_fn or a config that names an environment, not both")
+    if not (env_fn or config.domain or config.env):
+        raise UserError(
+            "name an environment: --domain and --task, or --env; in Python, pass env_fn"
+        )
     choose_renderer()  # A user's env may be built on MuJoCo too.
+    if config.domain:  # Every reward of its tasks lies in [0, 1].
+        members = _control_suite(config, config.domain, count, video, held_out)
+        return Environments(members, reward_bound=float(action_repeat(config)))
     try:
-        if config.domain:
-            return _wrap(config, *_control_suite(config, config.domain, video, held_out))
-        if env_fn or config.env:
-            env = env_fn() if env_fn else make_by_id(str(config.env))
-            separate_gl_contexts()
-            check_api(env)
-            pixels = config.observation == "pixels"
-            return _wrap(config, env, frame_source(env, config.pixels.source) if pixels else None)
+        return Environments([_own(config, env_fn) for _ in range(count)])
     except gymnasium.error.DependencyNotInstalled as error:
         raise UserError(first_line(error)) from None
-    raise UserError("name an environment: --domain and --task, or --env; in Python, pass env_fn")
 
 
-def announce_import(config: Config) -> None:
-    """Call before making the env of a stored run, whose author may not be the user."""
-    if config.env and ":" in config.env:
-        notify(f"Importing the module {config.env.rpartition(':')[0]!r}, which this run names.")
-
-
-def spec_of(env: Env, config: Config) -> EnvSpec:
-    assert env.observation_space.shape and env.action_space.shape
-    # Every dm_control reward lies in [0, 1].
-    bound = action_repeat(config) if config.domain else 0
-    return EnvSpec(
-        env.observation_space.shape,
-        env.action_space.shape[0],
-        float(bound),
-        env.get_wrapper_attr("action_bounds"),
+def as_gymnasium(envs: Environments) -> AnyEnv:
+    """The one member, whose observation is the array of its one part."""
+    (member,), (part,) = envs.members, envs.spec.parts
+    assert isinstance(member.observation_space, gymnasium.spaces.Dict)
+    return gymnasium.wrappers.TransformObservation(
+        member, itemgetter(part), member.observation_space[part]
     )
 
 
-def why_no_video(env: Env, config: Config) -> str | None:
+def announce_import(config: Config) -> None:
+    """Call before making the environments of a stored run."""
+    if config.env and ":" in config.env:
+        plugins.announce(config.env.rpartition(":")[0])
+
+
+def why_no_video(envs: Environments, config: Config) -> str | None:
+    env = envs.members[0]
     if config.domain and choose_renderer() == "off":
         return "no OpenGL back end works here (see `worldagent doctor`)"
     if env.render_mode != "rgb_array":
@@ -88,38 +83,42 @@ def why_no_video(env: Env, config: Config) -> str | None:
     return None
 
 
-def require_video(env: Env, config: Config) -> None:
-    if reason := why_no_video(env, config):
+def require_video(envs: Environments, config: Config) -> None:
+    if reason := why_no_video(envs, config):
         raise UserError(f"cannot record a video: {reason}")
 
 
+def _own(config: Config, env_fn: EnvFunction | None) -> AgentEnv:
+    env = env_fn() if env_fn else make_by_id(str(config.env))
+    separate_gl_contexts()
+    check_api(env)
+    if config.observation == "state":
+        return AgentEnv(env, {STATE: state_reader(env)}, config)
+    return AgentEnv(env, {IMAGE: frame_reader(env, config.pixels.source)}, config)
+
+
 def _control_suite(
-    config: Config, domain: str, video: Picture, held_out: bool
-) -> tuple[AnyEnv, FrameSource | None]:
+    config: Config, domain: str, count: int, video: Picture, held_out: bool
+) -> list[AgentEnv]:
     from worldagent.envs.control_suite import ControlSuiteEnv, check_names
-    from worldagent.envs.distractions.distractions import Distractions
+    from worldagent.envs.distractions import Distractions, backgrounds_for
 
     check_names(domain, config.task)
-    if config.observation == "pixels":
+    has_pixels, distracted = config.observation == "pixels", config.distract != "none"
+    if has_pixels:
         require_renderer("learning from pixels")
     elif (domain, config.task) == ("quadruped", "escape"):
         require_renderer("quadruped-escape")
-    distractions = None if config.distract == "none" else Distractions(config, held_out=held_out)
-    env = ControlSuiteEnv(
-        domain, str(config.task), camera(config), zoom(config), video, distractions
-    )
+    backgrounds = backgrounds_for(config, held_out=held_out) if distracted else None
     picture = Picture(render_size(config), plain=config.pixels.rendering == "fast")
-    return env, (lambda _: env.look(picture)) if config.observation == "pixels" else None
 
+    def make(host: Any) -> AgentEnv:
+        distractions = Distractions(config, backgrounds) if distracted else None
+        env = ControlSuiteEnv(
+            domain, str(config.task), camera(config), zoom(config), video, distractions, host
+        )
+        readers = {IMAGE: env.reader(picture)} if has_pixels else {STATE: state_reader(env)}
+        return AgentEnv(env, readers, config)
 
-def _wrap(config: Config, env: AnyEnv, source: FrameSource | None) -> Env:
-    limited = gymnasium.wrappers.TimeLimit(env, config.time_limit)
-    repeated = RepeatedUnitActions(limited, action_repeat(config))
-    size, stack = config.pixels.size, config.pixels.stack
-    wrapped = (
-        PixelObservations(repeated, source, size, stack) if source else StateObservations(repeated)
-    )
-    # The wrappers check every output. This makes them refuse a bad one before a run begins.
-    wrapped.reset(seed=0)
-    wrapped.step(np.zeros(repeated.action_space.shape or ()))
-    return wrapped
+    first = make(None)
+    return [first, *(make(first.unwrapped) for _ in range(count - 1))]

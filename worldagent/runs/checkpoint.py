@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 
 import torch
 
-from worldagent.atomic import write_atomically
-from worldagent.config.former import FORMER_DEFAULTS
-from worldagent.config.merge import flatten, labelled, validate
+from worldagent.actions import kind_from_stored, stored_kind
+from worldagent.config import migrate
 from worldagent.config.schema import Config
+from worldagent.config.settings import labelled, validate
 from worldagent.errors import RunError, UserError
+from worldagent.files import write_atomically
 from worldagent.runs.folder import RunFolder
-from worldagent.types import EnvSpec, StateDict
+from worldagent.types import Spec, StateDict
 
 FORMAT = "worldagent-checkpoint"
-FORMAT_VERSION = 1
 
 
 class Checkpoint(NamedTuple):
     config: Config
-    spec: EnvSpec
+    spec: Spec
     env_steps: int
     networks: StateDict
     training: StateDict | None  # all else that a resume needs; None in a copy of the weights
@@ -34,10 +34,10 @@ def save(path: Path, checkpoint: Checkpoint) -> None:
     for name, weights in checkpoint.networks.items():
         if not weights.isfinite().all():
             raise RunError(f"not finite: the weights {name}")
-    contents = {"format": FORMAT, "format_version": FORMAT_VERSION} | checkpoint._asdict()
+    contents = {"format": FORMAT, "format_version": migrate.VERSION} | checkpoint._asdict()
     contents |= {
         "config": checkpoint.config.model_dump(mode="json"),
-        "spec": asdict(checkpoint.spec),
+        "spec": asdict(checkpoint.spec) | {"actions": stored_kind(checkpoint.spec.actions)},
     }
     # Through memory, because torch.save hides a full disk behind an unrelated error.
     buffer = io.BytesIO()
@@ -53,33 +53,14 @@ def load(run: Path) -> Checkpoint:
     contents = _read(path)
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
         raise UserError(f"{path} is not a worldagent checkpoint")
-    if (version := contents.get("format_version")) != FORMAT_VERSION:
-        raise UserError(
-            f"{path} has checkpoint format {version}, and this worldagent reads format "
-            f"{FORMAT_VERSION}; upgrade worldagent"
-        )
     try:
-        _add_std_floors(contents)
-        return Checkpoint(
-            validate(labelled(FORMER_DEFAULTS | flatten(contents["config"]), str(path))),
-            EnvSpec(**contents["spec"]),
-            contents["env_steps"],
-            contents["networks"],
-            contents["training"],
-            contents.get("recent"),
-            contents.get("own_policy_seeds", False),
-        )
-    except (KeyError, TypeError, AttributeError) as error:
+        if not migrate.is_current("checkpoint", contents.get("format_version"), path):
+            contents = migrate.checkpoint(contents)
+        config = validate(labelled(migrate.flatten(contents["config"]), str(path)))
+        spec = Spec(**contents["spec"] | {"actions": kind_from_stored(contents["spec"]["actions"])})
+        return Checkpoint(config, spec, *(contents[name] for name in Checkpoint._fields[2:]))
+    except (LookupError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is an incomplete checkpoint: {error}") from None
-
-
-def _add_std_floors(entries: StateDict) -> None:
-    """Every copy of a state encoder that was stored without its floor had 1e-6."""
-    for name, entry in list(entries.items()):
-        if isinstance(entry, dict):
-            _add_std_floors(entry)
-        elif str(name).endswith(".variance"):
-            entries.setdefault(name.removesuffix("variance") + "std_floor", torch.tensor(1e-6))
 
 
 def _read(path: Path) -> Any:

@@ -1,6 +1,5 @@
 """A run's folder: its paths, its lock and its status. It holds no absolute path."""
 
-import fcntl
 import itertools
 import json
 import math
@@ -11,11 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from worldagent.atomic import write_text_atomically
-from worldagent.config import files
-from worldagent.config.merge import validate
+import filelock
+
+from worldagent.config.load import dump_config, read_config
 from worldagent.config.schema import Config
+from worldagent.config.settings import validate
 from worldagent.errors import UserError
+from worldagent.files import write_text_atomically
 
 LOGS = Path("logs")
 # What may lie in a folder that counts as empty.
@@ -83,25 +84,29 @@ class RunFolder:
     def read_config(self) -> Config:
         if not self.config.is_file():
             raise UserError(f"{self.path} is not a run folder: it has no {self.config.name}")
-        return validate(files.read(self.config))
+        return validate(read_config(self.config))
 
     def write_config(self, config: Config) -> None:
-        write_text_atomically(self.config, files.dump(config))
+        write_text_atomically(self.config, dump_config(config))
+
+    def lock(self, *, wait: bool = False) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.path / ".lock", blocking=wait)
 
     @contextmanager
     def locked(self, *, wait: bool = False) -> Iterator[None]:
         """The kernel releases the lock when its process ends, so none is ever stale."""
+        lock = self.lock(wait=wait)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / ".lock").open("a")
+            lock.acquire()
+        except filelock.Timeout:
+            raise UserError(f"another process is writing {self.path}") from None
         except OSError as error:
             raise UserError(f"cannot write to {self.path}: {error.strerror}") from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                raise UserError(f"another process is writing {self.path}") from None
+        try:
             yield
+        finally:
+            lock.release()
 
     def read_record(self) -> dict[str, Any]:
         try:

@@ -14,8 +14,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from worldagent.atomic import write_text_atomically
 from worldagent.errors import notify
+from worldagent.files import write_text_atomically
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.video import Frames, encode_gif, write_video
 

@@ -10,8 +10,8 @@ import imageio.v2 as imageio
 import numpy as np
 from PIL import Image
 
-from worldagent.atomic import write_atomically
 from worldagent.errors import UserError
+from worldagent.files import write_atomically
 
 Frames = Sequence[np.ndarray]  # uint8 [H, W, 1 or 3]
 

@@ -1,1 +1,1 @@
-"""Starting and resuming runs."""
+"""Starting, running, resuming and reopening a run. Start with loop.py."""

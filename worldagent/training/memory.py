@@ -7,14 +7,12 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from worldagent import build
-from worldagent.config.merge import replace
 from worldagent.config.schema import Config
+from worldagent.config.settings import replace
 from worldagent.data.replay import Replay
 from worldagent.errors import UserError
-from worldagent.machine.hardware import Hardware, choose_hardware
-from worldagent.machine.limits import MAX_MEMORY_SHARE, tightest_limit
-from worldagent.training.compilation import blank_batch
-from worldagent.types import EnvSpec
+from worldagent.machine import MAX_MEMORY_SHARE, Hardware, choose_hardware, tightest_limit
+from worldagent.types import Spec
 
 # With its gradient, two moments, a target, and the copies that act, wait and are saved.
 COPIES_OF_A_WEIGHT = 10
@@ -23,11 +21,11 @@ COPIES_OF_A_BATCH = 2
 CPU = torch.device("cpu")
 
 
-def replay_bytes(config: Config, spec: EnvSpec) -> int:
+def replay_bytes(config: Config, spec: Spec) -> int:
     return Replay.bytes_needed(spec, config.replay.capacity, config.pixels.shift)
 
 
-def check_memory(config: Config, spec: EnvSpec, *, resuming: bool = False) -> None:
+def check_memory(config: Config, spec: Spec, *, resuming: bool = False) -> None:
     """A resumed run cannot change its sizes, so no estimate stops it: only replay is checked."""
     limit, whose = tightest_limit()
     left = MAX_MEMORY_SHARE * limit
@@ -45,7 +43,7 @@ def check_memory(config: Config, spec: EnvSpec, *, resuming: bool = False) -> No
     if not resuming and choose_hardware(config).device == CPU:
         windows = COPIES_OF_A_BATCH * config.training.batch_size
         # Large networks are slow to build, and the observations as floats may settle it.
-        if (update := windows * 4 * math.prod(spec.observation_shape)) <= left:
+        if (update := windows * 4 * sum(map(math.prod, spec.parts.values()))) <= left:
             update = windows * _window_bytes(config, spec)
         if update > left:
             raise refuse("an update", update, "lower training.batch_size or pixels.size")
@@ -56,18 +54,18 @@ def check_memory(config: Config, spec: EnvSpec, *, resuming: bool = False) -> No
         raise refuse("replay", replay, mend)
 
 
-def _weight_bytes(config: Config, spec: EnvSpec) -> int:
+def _weight_bytes(config: Config, spec: Spec) -> int:
     with torch.device("meta") as nowhere:
         networks = build.build_networks(config, spec, nowhere)
-    return sum(each.nbytes for each in networks.as_module().parameters())
+    return sum(each.nbytes for each in networks.parameters())
 
 
-def _window_bytes(config: Config, spec: EnvSpec) -> int:
+def _window_bytes(config: Config, spec: Spec) -> int:
     """What one more window adds to an update, measured on two tiny batches."""
     agent = build.build_agent(config, spec, Hardware(CPU, bf16=False, threads=1))
 
     def measure(size: int) -> int:
-        batch = blank_batch(replace(config, {"training.batch_size": size}), spec, CPU)
+        batch = build.blank_batch(replace(config, {"training.batch_size": size}), spec, CPU)
         held = {each.data_ptr(): each for each in pytree.tree_leaves(batch)}
 
         def keep(tensor: Tensor) -> None:

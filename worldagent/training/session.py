@@ -6,32 +6,31 @@ from pathlib import Path
 
 import torch
 
-from worldagent import build
-from worldagent.agents.base import Agent
-from worldagent.config.merge import Settings, differences, labelled, validate
-from worldagent.config.resolve import resolve, step_unit, task_name
+from worldagent import build, plugins
+from worldagent.agent.base import Agent
+from worldagent.config.idle import idle_settings
+from worldagent.config.resolve import action_repeat, env_count, resolve, step_unit, task_name
 from worldagent.config.schema import Config
+from worldagent.config.settings import Settings, differences, labelled, validate
 from worldagent.envs.make import EnvFunction, announce_import
 from worldagent.errors import UserError, notify
-from worldagent.loops.base import Loop, Parts
-from worldagent.loops.collector import Collector
-from worldagent.loops.evaluate import check_episodes
-from worldagent.loops.evaluator import Evaluator
-from worldagent.loops.offline import OfflineLoop
-from worldagent.loops.online import OnlineLoop
-from worldagent.loops.progress import Progress
-from worldagent.machine.hardware import choose_hardware, keep_freed_memory, torch_threads
-from worldagent.machine.stopping import StopRequest
+from worldagent.machine import choose_hardware, keep_freed_memory, torch_threads
+from worldagent.nets.networks import Networks
 from worldagent.runs import checkpoint
+from worldagent.runs.checkpoint import Checkpoint
 from worldagent.runs.folder import RunFolder
-from worldagent.runs.status import describe, reporting_status
+from worldagent.runs.status import record_start, reporting_status
 from worldagent.seeds import derive_seed
-from worldagent.training import preflight
-from worldagent.training.background import BackgroundAgent
-from worldagent.training.compilation import compile_update
-from worldagent.training.initial import initial_weights
-from worldagent.training.settle import settle
-from worldagent.training.sources import Sources
+from worldagent.training.background import BackgroundAgent, compile_update
+from worldagent.training.loop import Loop, Offline, Online
+from worldagent.training.memory import replay_bytes
+from worldagent.training.progress import Progress, StopRequest
+from worldagent.training.rollout import Collector, Evaluator, check_episodes
+from worldagent.training.sources import Sources, settle
+
+# These change when a run stops, how it is watched and where it runs, but not what it learns from.
+ADJUSTABLE = ("steps", "minutes", "device", "threads", "eval", "log", "checkpoint", "runtime")
+MOVABLE = ("distraction.backgrounds",)
 
 
 def start(config: Config, env_fn: EnvFunction | None, started: float) -> Path:
@@ -60,7 +59,7 @@ def resume(run: Path, changes: Settings, env_fn: EnvFunction | None, started: fl
     with ExitStack() as resources:
         resources.enter_context(folder.locked())
         saved = checkpoint.load(folder.checkpoint) if folder.checkpoint.exists() else None
-        preflight.check_resumable(saved.config if saved else stored, config)
+        check_resumable(saved.config if saved else stored, config)
         if saved is None and folder.read_record().get("has_checkpoint"):
             raise UserError(f"{folder.checkpoint} is missing: put it back to resume")
         if saved is None:
@@ -70,16 +69,27 @@ def resume(run: Path, changes: Settings, env_fn: EnvFunction | None, started: fl
     return folder.path
 
 
+def check_resumable(stored: Config, wanted: Config) -> None:
+    fixed = [
+        f"{name} is {old} in the run, not {new}"
+        for name, (old, new) in differences(resolve(stored), resolve(wanted)).items()
+        if name.partition(".")[0] not in ADJUSTABLE and name not in MOVABLE
+    ]
+    if fixed:
+        raise UserError(f"a resumed run cannot change these settings: {'; '.join(fixed)}")
+
+
 class Session:
     def __init__(
         self,
         config: Config,
         env_fn: EnvFunction | None,
-        saved: checkpoint.Checkpoint | None,
+        saved: Checkpoint | None,
         started: float,
         resources: ExitStack,
     ) -> None:
         check_episodes(config.eval.episodes)
+        plugins.import_for(config, training=True)
         self.config = config
         self.saved = saved
         self.progress = Progress(config, started)
@@ -87,68 +97,71 @@ class Session:
         resources.enter_context(self.stop.listening())
         self.hardware = choose_hardware(config)
         self.sources = Sources(config, env_fn, saved, resources)
-        self.initial = None
-        if config.init and not saved:
-            self.initial = initial_weights(config.init, config, self.sources.spec)
         self._resources = resources
         keep_freed_memory()
 
     def run(self, folder: RunFolder) -> None:
         config, sources = self.config, self.sources
-        notify(
-            preflight.first_screen(config, sources.spec, self.hardware, sources.renderer, folder)
-        )
+        notify(self._first_screen(folder))
         agent = self._open_agent()
         torch.manual_seed(derive_seed(config.seed, "environment"))  # for an env that draws from it
-        loop = self._make_loop(agent, folder)
+        course = self._course(agent, folder)
+        loop = Loop(
+            config, course, self._evaluator(agent.networks), folder, self.progress, self.stop
+        )
         if self.saved:
-            self._restore(loop, self.saved)
+            self._restore(course, loop, self.saved)
         with reporting_status(folder, f"Continue with: worldagent train --resume {folder.path}"):
             folder.write_config(config)
+            course.store.prune()
             if sources.lacks_rewards:
                 folder.update_record(lacks_rewards=True)
-            describe(folder, self.hardware, sources.renderer)
-            if not (self.saved and self.progress.budget_spent(loop.steps)):
+            record_start(folder, self.hardware, sources.renderer)
+            if not (self.saved and self.progress.budget_spent(course.steps)):
                 folder.update_record(compiled=config.runtime.compile and self._compile(agent))
             loop.run()
 
     def _open_agent(self) -> Agent | BackgroundAgent:
-        config, spec, hardware = self.config, self.sources.spec, self.hardware
-        if self.sources.env and hardware.device.type == "cpu" and hardware.threads > 1:
+        config, sources, hardware = self.config, self.sources, self.hardware
+        # Another process cannot import a class that the running script or notebook defines.
+        importable = "__main__" not in plugins.modules_of(config, training=True)
+        if sources.envs and hardware.device.type == "cpu" and hardware.threads > 1 and importable:
             self._resources.enter_context(torch_threads(1))
             learner_hardware = hardware._replace(threads=hardware.threads - 1)
-            background = BackgroundAgent(config, spec, learner_hardware, self.initial)
+            background = BackgroundAgent(config, sources.spec, learner_hardware, sources.initial)
             return self._resources.enter_context(closing(background))
         self._resources.enter_context(torch_threads(hardware.threads))
-        return build.build_agent(config, spec, hardware, self.initial)
+        return build.build_agent(config, sources.spec, hardware, sources.initial)
 
     def _compile(self, agent: Agent | BackgroundAgent) -> bool:
         if isinstance(agent, BackgroundAgent):
             return agent.compile()
         return compile_update(agent, self.sources.spec)
 
-    def _make_loop(self, agent: Agent | BackgroundAgent, folder: RunFolder) -> Loop:
-        config, sources, hardware = self.config, self.sources, self.hardware
-        sampler = build.build_sampler(config, sources.replay, hardware.device)
-        evaluator = None
-        if sources.eval_env:
-            copied = copy.deepcopy(agent.networks)
-            policy = build.build_policy(config, copied, hardware, explore=False)
-            evaluator = Evaluator(
-                sources.eval_env, copied.as_module(), policy, sources.record_video
-            )
-        parts = Parts(config, agent, sampler, evaluator, folder, self.progress, self.stop)
-        if sources.env is None:
-            return OfflineLoop(parts)
-        explorer = build.build_explorer(config, sources.spec, agent.networks, hardware)
-        return OnlineLoop(parts, Collector(sources.env, explorer, sources.replay, config.seed))
+    def _course(self, agent: Agent | BackgroundAgent, folder: RunFolder) -> Offline:
+        config, sources = self.config, self.sources
+        sampler = build.build_sampler(config, sources.replay, self.hardware.device)
+        if sources.envs is None:
+            return Offline(config, agent, sampler, folder)
+        policy = build.build_policy(config, agent.networks, self.hardware, explore=True)
+        return Online(
+            config, agent, sampler, folder, Collector(sources.envs, policy, sources.replay, config)
+        )
 
-    def _restore(self, loop: Loop, saved: checkpoint.Checkpoint) -> None:
+    def _evaluator(self, networks: Networks) -> Evaluator | None:
+        if (envs := self.sources.eval_envs) is None:
+            return None
+        copied = copy.deepcopy(networks)
+        policy = build.build_policy(self.config, copied, self.hardware, explore=False)
+        return Evaluator(self.config, envs, copied, policy, self.sources.record_video)
+
+    def _restore(self, course: Offline, loop: Loop, saved: Checkpoint) -> None:
         if saved.training is None:
             raise UserError(f"{loop.folder.checkpoint} holds only weights, which cannot be resumed")
-        loop.restore(saved.networks, saved.training)
-        done = f"{loop.steps:,} {step_unit(self.config)}"
-        spent = self.progress.budget_spent(loop.steps)
+        course.restore(saved.networks, saved.training)
+        loop.restore(saved.training)
+        done = f"{course.steps:,} {step_unit(self.config)}"
+        spent = self.progress.budget_spent(course.steps)
         if spent and differences(saved.config, self.config).keys() & {"steps", "minutes"}:
             raise UserError(
                 f"budgets are totals, and the run has already used {done} and "
@@ -156,3 +169,39 @@ class Session:
             )
         advice = " Its budget is spent; raise --steps or --minutes to go on." if spent else ""
         notify(f"Resuming at {done}.{advice}")
+
+    def _first_screen(self, folder: RunFolder) -> str:
+        config, sources, hardware = self.config, self.sources, self.hardware
+        parts = ", ".join(
+            f"{name} {' x '.join(map(str, shape))}" for name, shape in sources.spec.parts.items()
+        )
+        agent = "SAC" if sources.envs else "offline SAC"
+        agent += " with imagination" if config.imagination.enabled else ""
+        agent += (
+            f", {len(sources.envs)} environments" if env_count(config) > 1 and sources.envs else ""
+        )
+        budgets = (
+            [f"{config.steps:,} {'env steps' if sources.envs else 'updates'}"]
+            if config.steps
+            else []
+        )
+        budgets += [f"{config.minutes:g} minutes"] if config.minutes else []
+        renderer = sources.renderer
+        if config.domain and sources.spec.images:
+            renderer += f", {config.pixels.rendering} rendering"
+        if config.distract != "none":
+            renderer += f", {config.distract} distractions ({', '.join(config.distraction.kinds)})"
+        gigabytes = replay_bytes(config, sources.spec) / 1e9
+        lines = {
+            "task": f"{task_name(config)}, {parts}, "
+            f"action repeat {action_repeat(config)}, seed {config.seed}",
+            "agent": f"imitation, {config.imitation.head} head" if config.imitates else agent,
+            "budget": " or ".join(budgets),
+            "device": f"{hardware.device}, threads: {hardware.threads}",
+            "precision": hardware.precision,
+            "renderer": renderer,
+            "replay": f"{config.replay.capacity:,} agent steps, {gigabytes:.2f} GB when full",
+            "no effect": ", ".join(idle_settings(config)),
+            "run folder": str(folder.path),
+        }
+        return "\n".join(f"{name:<11}{text}" for name, text in lines.items() if text)

@@ -1,26 +1,63 @@
-"""Where a run's experience comes from, and where it is evaluated."""
+"""What a run starts from: its environments, recorded episodes and an initial run's weights."""
 
+import dataclasses
+from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from pathlib import Path
 
-from worldagent.config.resolve import action_repeat, task_name
+import torch
+
+from worldagent import build
+from worldagent.config.fields import HEAD_SETTINGS, NETWORK_SETTINGS
+from worldagent.config.resolve import action_repeat, env_count, resolve, task_name
 from worldagent.config.schema import Config
+from worldagent.config.settings import differences
+from worldagent.data.formats import Dataset
 from worldagent.data.replay import Replay
-from worldagent.datasets.dataset import Dataset, summarise
-from worldagent.envs.make import EnvFunction, make_env, spec_of, why_no_video
+from worldagent.data.surveys import summarise
+from worldagent.envs.environments import Environments
+from worldagent.envs.make import EnvFunction, make_environments, why_no_video
+from worldagent.envs.opengl import choose_renderer
 from worldagent.errors import UserError, notify
-from worldagent.machine.renderer import choose_renderer
+from worldagent.runs import checkpoint
 from worldagent.runs.checkpoint import Checkpoint
 from worldagent.training.memory import check_memory
-from worldagent.types import Env, EnvSpec
+from worldagent.types import Spec, StateDict
 
 SUITE_EPISODE_STEPS = 1000
 
 
-class Sources:
-    """Offline there is no `env`, and an `eval_env` only if one is named.
+def settle(config: Config, say: Callable[[str], None] = notify) -> Config:
+    """Resolve a config with what its `init` and its recorded episodes say."""
+    if config.search.source:
+        raise UserError("these are the settings of a search; repeat it with worldagent search")
+    initial = checkpoint.load(Path(config.init)).config if config.init else None
+    recorded = config.data or config.replay.prefill
+    dataset = Dataset(recorded) if recorded else None
+    settled = resolve(config, initial, dataset.facts if dataset else None, say)
+    if dataset and not settled.imitates:
+        _check_rewards(dataset, settled)
+    return settled
 
-    Recorded episodes are read at a run's start. A resumed run has them in its own replay.
+
+def _check_rewards(dataset: Dataset, config: Config) -> None:
+    if dataset.lacks_rewards:
+        raise UserError(f"{dataset.path} imitated ExORL files and holds no rewards; give those")
+    if not dataset.needs_task:
+        return
+    if not config.domain:
+        raise UserError(
+            f"{dataset.path} holds ExORL files, whose stored rewards belong to another task; "
+            "name yours with --domain and --task, or imitate with --config cloning"
+        )
+    if config.action_repeat != 1:
+        raise UserError("rewards can be recomputed from `physics` only at an action_repeat of 1")
+
+
+class Sources:
+    """Offline there are no `envs`, and `eval_envs` only if an environment is named.
+
+    Recorded episodes and initial weights are read at a run's start. A resumed run has its own.
     """
 
     def __init__(
@@ -31,21 +68,26 @@ class Sources:
         resources: ExitStack,
     ) -> None:
         self._config = config
-        self.env: Env | None = None
-        self.eval_env: Env | None = None
+        self.envs: Environments | None = None
+        self.eval_envs: Environments | None = None
         self.renderer = "none needed"
         self.lacks_rewards = False
         if not config.data:
-            self.env = resources.enter_context(closing(make_env(config, env_fn)))
-        if not config.data or config.domain or config.task or config.env or env_fn:
-            self.eval_env = make_env(config, env_fn, held_out=True)
-            resources.callback(self.eval_env.close)
+            self.envs = resources.enter_context(
+                closing(make_environments(config, env_count(config), env_fn))
+            )
+        if self.envs or config.domain or config.task or config.env or env_fn:
+            count = min(env_count(config), config.eval.episodes)
+            self.eval_envs = make_environments(config, count, env_fn, held_out=True)
+            resources.callback(self.eval_envs.close)
             self.renderer = choose_renderer()
-        if self.env and self.eval_env and self.eval_env.unwrapped is self.env.unwrapped:
+        made = [
+            env.unwrapped for each in (self.envs, self.eval_envs) if each for env in each.members
+        ]
+        if len(set(map(id, made))) < len(made):
             raise UserError(
                 "env_fn must make a new environment each time: evaluation needs its own"
             )
-
         recorded = config.data or config.replay.prefill
         dataset = Dataset(recorded) if recorded and not saved else None
         self.spec = self._agreed_spec(dataset, saved)
@@ -53,6 +95,9 @@ class Sources:
         self.replay = Replay(self.spec, config.replay.capacity, config.pixels.shift)
         if dataset:
             self._fill(dataset)
+        self.initial = (
+            initial_weights(config.init, config, self.spec) if config.init and not saved else None
+        )
         self.record_video = self._can_record()
 
     def _fill(self, dataset: Dataset) -> None:
@@ -74,31 +119,53 @@ class Sources:
         if rewards:
             notify(f"The rewards were recomputed from `physics`, for {task_name(config)}.")
 
-    def _agreed_spec(self, dataset: Dataset | None, saved: Checkpoint | None) -> EnvSpec:
+    def _agreed_spec(self, dataset: Dataset | None, saved: Checkpoint | None) -> Spec:
         config = self._config
-        expected = saved.spec if saved else dataset and _spec_of_data(dataset, config)
-        if self.eval_env is None:
+        expected = saved.spec if saved else dataset and dataset.spec(config.pixels)
+        if self.eval_envs is None:
             assert expected
             return expected
-        spec = spec_of(self.eval_env, config)
+        spec = self.eval_envs.spec
         if expected and expected != spec:
             whose = f"{dataset.path} holds" if dataset else "the run was trained on"
             raise UserError(f"{whose} {expected}, but the environment has {spec}")
         # Offline the environment only evaluates, so it must not set the reward scale.
-        return (
-            replace(spec, reward_bound=expected.reward_bound) if expected and config.data else spec
-        )
+        return spec if self.envs else dataclasses.replace(spec, reward_bound=0)
 
     def _can_record(self) -> bool:
-        if not (self._config.eval.video and self.eval_env):
+        if not (self._config.eval.video and self.eval_envs):
             return False
-        if reason := why_no_video(self.eval_env, self._config):
+        if reason := why_no_video(self.eval_envs, self._config):
             notify(f"There will be no videos: {reason}")
         return not reason
 
 
-def _spec_of_data(dataset: Dataset, config: Config) -> EnvSpec:
-    shape, size = dataset.observation_shape, dataset.action_size
-    if dataset.has_pixels:
-        shape = (config.pixels.stack, config.pixels.size, config.pixels.size, shape[-1])
-    return EnvSpec(shape, size, reward_bound=0, action_bounds=dataset.action_bounds)
+def initial_weights(run: str, config: Config, spec: Spec) -> StateDict:
+    """Of the networks that both runs have. Optimiser, temperature and counters start afresh."""
+    source = checkpoint.load(Path(run))
+    if source.spec != spec:
+        raise UserError(f"{run} was trained on {source.spec}, but this run has {spec}")
+    same_head = (
+        source.config.imitation.head == config.imitation.head and not source.config.search.source
+    )
+    ours = build.build_networks(config, spec, torch.device("cpu")).state_dict()
+    parts = {_part(name) for name in ours} & {_part(name) for name in source.networks}
+    parts -= set() if same_head else {"head"}
+    theirs = {name: each for name, each in source.networks.items() if _part(name) in parts}
+    shapes = {name: each.shape for name, each in ours.items() if _part(name) in parts}
+    if shapes != {name: each.shape for name, each in theirs.items()}:
+        changed = [
+            f"{name} is {old} there, not {new}"
+            for name, (old, new) in differences(source.config, config).items()
+            if name.startswith((*NETWORK_SETTINGS, *HEAD_SETTINGS))
+        ]
+        raise UserError(f"the weights of {run} do not fit this run: {'; '.join(changed)}")
+    notify(f"Starting from {run}: {', '.join(sorted(parts))}.")
+    learners = source.training["agent"]["learners"] if source.training else {}
+    prefix = "latent_losses."
+    heads = {name.removeprefix(prefix): each for name, each in learners.items() if prefix in name}
+    return {"networks": theirs, "latent_losses": heads}
+
+
+def _part(name: str) -> str:
+    return name.partition(".")[0]

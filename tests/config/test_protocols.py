@@ -1,0 +1,133 @@
+import json
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import TESTS, make_env, rows
+
+from worldagent import Config
+from worldagent.config.migrate import flatten
+from worldagent.config.resolve import TUNED, Recorded, TaskProtocol, resolve
+from worldagent.config.settings import labelled, replace, validate, values_of
+from worldagent.runs.folder import RunFolder
+
+WALKER = ["--domain", "walker", "--task", "walk"]
+QUICK = ["--config", "debug", "--time-limit", 16, "--steps", 16, "--threads", 1]
+QUICK += ["--eval.video", "false"]
+PUBLISHED_WALKER = (2, 0, 1, 0.99)
+TUNED_WALKER = (4, 0, 1, 0.97)
+
+
+def protocol_of(config):
+    values = values_of(resolve(config))
+    names = ("action_repeat", "pixels.camera", "pixels.zoom", "sac.discount")
+    return tuple(values[name] for name in names)
+
+
+def stored_protocol(run):
+    return protocol_of(RunFolder(Path(run)).read_config())
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"domain": "walker"}, TUNED_WALKER),
+        ({"domain": "walker", "protocol": "published"}, PUBLISHED_WALKER),
+        ({"domain": "cartpole", "protocol": "published"}, (8, 0, 1, 0.99)),
+        ({"domain": "quadruped", "protocol": "published"}, (4, 2, 1, 0.99)),
+        ({"domain": "walker", "action_repeat": 3, "pixels": {"zoom": 1}}, (3, 0, 1, 0.97)),
+        ({"domain": "reacher"}, (8, 0, 1.2, 0.97)),
+        ({"domain": "reacher", "distract": "easy"}, (8, 0, 1, 0.97)),
+        ({"domain": "cartpole", "pixels": {"camera": 0}}, (8, 0, 1, 0.97)),
+        ({"env": "Pendulum-v1"}, (1, None, 1, 0.99)),
+    ],
+)
+def test_the_protocol_fills_in_what_the_user_left_unset(settings, expected):
+    task = {"task": "walk"} if "domain" in settings else {}
+    assert protocol_of(validate(labelled(flatten(settings | task), "test"))) == expected
+
+
+@pytest.mark.parametrize(
+    ("repeat", "every", "gap", "updates"),
+    [(1, 1, 1, 12), (1, 1, 4, 3), (3, 1, 4, 6), (8, 1, 4, 12), (2, 6, 4, 2)],
+)
+def test_updates_keep_the_longer_of_their_two_intervals(repeat, every, gap, updates, cli):
+    random_agent_steps, learning_agent_steps = 12, 12
+    flags = ["--steps", (random_agent_steps + learning_agent_steps) * repeat, "--time-limit", 64]
+    flags += ["--action-repeat", repeat, "--explore.random-agent-steps", random_agent_steps]
+    flags += ["--training.update-every", every, "--training.min-update-gap", gap]
+    assert cli("train", *WALKER, *QUICK, *flags, "--logdir", "run")[0] == 0
+    assert rows("run")[-1]["updates"] == updates
+
+
+def test_the_manual_has_the_tuned_table():
+    manual = (TESTS.parent / "docs" / "environments.md").read_text()
+    for domain, (repeat, camera, zoom) in (TUNED | {"all others": TaskProtocol()}).items():
+        assert f"| {domain} | {repeat} | {camera} | {zoom:g} |" in manual
+
+
+def test_zoom_shows_the_middle_of_the_picture_and_leaves_rewards_alone():
+    def look(size, zoom):
+        pixels = {"size": size, "zoom": zoom}
+        with closing(make_env(Config(domain="walker", task="walk", pixels=pixels))) as env:
+            env.reset(seed=0)
+            obs, reward, *_ = env.step(np.ones(6))
+        return obs[-1].astype(float), reward
+
+    (wide, reward), (close, same_reward), (unzoomed, _) = look(64, 1), look(32, 2), look(32, 1)
+    middle = wide[16:48, 16:48]
+    assert np.abs(close - middle).mean() < 1 and np.abs(unzoomed - middle).mean() > 5
+    assert reward == same_reward > 0
+
+
+def test_the_published_protocol_wins_over_that_of_an_initial_run(cli):
+    assert cli("train", *WALKER, *QUICK, "--logdir", "run")[0] == 0
+    assert cli("train", "--init", "run", *QUICK, "--protocol", "published", "--logdir", "b")[0] == 0
+    assert stored_protocol("b") == PUBLISHED_WALKER
+
+
+def test_episodes_bring_their_zoom_and_older_ones_have_none(cli):
+    assert cli("train", *WALKER, *QUICK, "--pixels.zoom", 1.3, "--logdir", "run")[0] == 0
+    assert cli("collect", "run", "--episodes", 2, "--out", "data")[0] == 0
+    offline = ["train", "--data", "data", *WALKER, *QUICK, "--steps", 1]
+    assert cli(*offline, "--logdir", "new")[0] == 0
+    assert stored_protocol("new")[:3] == (4, 0, 1.3)
+
+    recording = json.loads(Path("data/recording.json").read_text())
+    del recording["pixels.zoom"]
+    Path("data/recording.json").write_text(json.dumps(recording))
+    assert "recorded with pixels.zoom 1.0, not 1.3" in cli(*offline, "--pixels.zoom", 1.3)[2]
+
+
+@pytest.mark.parametrize("flag", [("--protocol", "published"), ("--pixels.zoom", 2)])
+def test_a_gymnasium_env_has_no_protocol(flag, cli):
+    code, _, error = cli("train", "--env", "toys:Dot-v0", *flag)
+    assert code == 2 and "no effect on Gymnasium envs" in error
+
+
+@pytest.mark.parametrize(("asked", "camera"), [({}, 0), ({"protocol": "tuned"}, 1)])
+def test_data_that_names_no_camera_is_taken_to_have_the_published_one(asked, camera):
+    recorded, said = Recorded(Path("data"), {"action_repeat": 4}, (64, 64, 3), 300, 2), []
+    alone = resolve(Config(data="data", **asked), recorded=recorded, say=said.append)
+    assert protocol_of(replace(alone, {"domain": "cartpole", "task": "swingup"})) == (
+        4,
+        camera,
+        1,
+        0.985,
+    )
+    assert ("protocol published" in "".join(said)) == (not asked)
+
+
+def test_several_environments_meet_round_steps_exactly(cli):
+    flags = ["--envs", "null", "--steps", 400, "--eval.every", 200, "--checkpoint.keep-at", 200]
+    assert (
+        cli(
+            "train", "--domain", "cartpole", "--task", "swingup", *QUICK, *flags, "--logdir", "run"
+        )[0]
+        == 0
+    )
+    assert [row["env_steps"] for row in rows("run", "eval/return")] == [200, 400]
+    assert (
+        RunFolder(Path("run")).read_config().envs == 5 and Path("run/weights/000000200.pt").exists()
+    )

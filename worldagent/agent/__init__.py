@@ -1,0 +1,1 @@
+"""Learning and acting. An agent holds no environment, replay or logger. Start with update.py."""

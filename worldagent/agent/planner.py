@@ -1,0 +1,129 @@
+"""Acting on the first step of a fresh plan: the cross-entropy method, scored by a latent model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from worldagent.actions import SquashedNormal
+from worldagent.config.schema import PlannerConfig
+from worldagent.nets.networks import ModelNetworks
+from worldagent.types import Carry, LatentModel, LatentState, Policy, Tensors
+
+MIN_STD = 0.05
+# Scored by the model alone, plans exploit its errors and do worse than the actor.
+CRITIC_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Planner:
+    """The actor seeds the search, and the critics value a plan's start and its end."""
+
+    model: LatentModel
+    actor: Callable[[Tensor], SquashedNormal]
+    critics: Callable[[Tensor, Tensor], Tensor]
+    config: PlannerConfig
+    discount: float
+    rounds: int = 2
+    initial_std: float = 0.2  # around the mean of the actor's plans
+
+    def plan(self, state: LatentState, generator: torch.Generator) -> Tensor:
+        """The mean [T, A] of the best plans from one state."""
+        config = self.config
+        proposals = self._propose(_tile(state, config.samples // 3), generator)
+        mean = proposals.mean(0)
+        std = torch.full_like(mean, self.initial_std)
+        starts = _tile(state, len(proposals) + config.samples)
+        for _ in range(self.rounds):
+            drawn = draw_candidates(mean, std, config.samples, generator)
+            plans = torch.cat([proposals, drawn.clamp(-1, 1)])
+            first_value = self.critics(starts.latent, plans[:, 0]).mean(0)
+            scores = self._predict_return(starts, plans).lerp(first_value, CRITIC_SHARE)
+            mean, std = fit_elites(select_elites(plans, scores, config.samples // 4), MIN_STD)
+        return mean
+
+    def _propose(self, state: LatentState, generator: torch.Generator) -> Tensor:
+        """The actor's own plans, [N, T, A]."""
+        actions = [self.actor(state.latent).sample(generator)[0]]
+        while len(actions) < self.config.horizon:
+            state = self.model.step(state, actions[-1])[0]
+            actions.append(self.actor(state.latent).sample(generator)[0])
+        return torch.stack(actions, dim=1)
+
+    def _predict_return(self, state: LatentState, plans: Tensor) -> Tensor:
+        total, weight = plans.new_zeros(len(plans)), plans.new_ones(len(plans))
+        for action in plans.unbind(1):
+            state, reward, continues = self.model.step(state, action)
+            total = total + weight * reward
+            weight = weight * self.discount * continues
+        return total + weight * self.critics(state.latent, self.actor(state.latent).mode()).mean(0)
+
+
+def _tile(state: LatentState, count: int) -> LatentState:
+    memory = tuple(part.expand(count, -1) for part in state.memory)
+    return LatentState(state.latent.expand(count, -1), memory)
+
+
+@dataclass(frozen=True)
+class PlanningPolicy(Policy):
+    """Shows the model its last `warmup` real steps, as in training."""
+
+    networks: ModelNetworks
+    planner: Planner
+    warmup: int
+    explore: bool
+    bf16: bool
+
+    def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
+        latent = self.networks.encoder.encode(observation)
+        memory = self._remember(latent, carry, is_first)
+        latents, actions, valid = (
+            memory[name].transpose(0, 1) for name in ("latents", "actions", "valid")
+        )
+        with torch.autocast(latent.device.type, torch.bfloat16, enabled=self.bf16):
+            state = self.networks.transition.observe(latents, actions[1:], valid[:-1])
+            plans = [
+                self.planner.plan(_row(state, row), own) for row, own in enumerate(carry.random)
+            ]
+        action = torch.stack([plan[0] for plan in plans])
+        if self.explore:
+            # The actor's own noise, which the temperature keeps at the target entropy.
+            actor = self.networks.actor
+            choices = actor(latent)
+            action = actor.actions.nearest(action + choices.draw(carry.random) - choices.mode())
+        return action, Carry(action, memory, carry.random)
+
+    def _remember(self, latent: Tensor, carry: Carry, is_first: Tensor) -> Tensors:
+        """Each [N, warmup + 1, ...]: latents, the actions that led to them, and which are real."""
+        newest = {
+            "latents": latent,
+            "actions": carry.action.to(latent),
+            "valid": latent.new_ones(len(latent)),
+        }
+        memory = {}
+        for name, value in newest.items():
+            blank = value.new_zeros(len(value), self.warmup + 1, *value.shape[1:])
+            earlier = carry.memory.get(name, blank)[:, 1:].to(value)
+            memory[name] = torch.cat([earlier, value[:, None]], 1)
+        memory["valid"][is_first, :-1] = 0
+        return memory
+
+
+def _row(state: LatentState, row: int) -> LatentState:
+    return LatentState(state.latent[row, None], tuple(part[row, None] for part in state.memory))
+
+
+def draw_candidates(mean: Tensor, std: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    return mean + std * torch.randn((count, *mean.shape), generator=generator).to(mean.device)
+
+
+def select_elites(candidates: Tensor, scores: Tensor, count: int) -> Tensor:
+    """Those with the highest scores [N], the best first."""
+    return candidates[scores.topk(count).indices]
+
+
+def fit_elites(elites: Tensor, min_std: float) -> tuple[Tensor, Tensor]:
+    """The mean and std of the next candidates."""
+    mean = elites.mean(0)
+    return mean, (elites - mean).square().mean(0).sqrt().clamp(min=min_std)

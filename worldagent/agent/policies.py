@@ -1,0 +1,78 @@
+"""Ways to act, on a batch of environments. The planner has its own module."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldagent.actions import ActionKind
+from worldagent.nets.networks import HeadNetworks, ModelNetworks
+from worldagent.types import Carry, Observation, Policy, Tensors
+
+
+@dataclass(frozen=True)
+class ActorPolicy(Policy):
+    """Samples the actor when it explores, and otherwise takes the mode."""
+
+    networks: ModelNetworks
+    explore: bool
+
+    def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
+        choices = self.networks.actor(self.networks.encoder.encode(observation))
+        action = choices.draw(carry.random) if self.explore else choices.mode()
+        return action, carry._replace(action=action)
+
+
+@dataclass(frozen=True)
+class HeadPolicy(Policy):
+    """Takes all the actions that a head gave before it looks again."""
+
+    networks: HeadNetworks
+
+    def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
+        head, latent = self.networks.head, self.networks.encoder.encode(observation)
+        if head.executes == 1:
+            action = head.act(latent, carry.random)[0]
+            return action, carry._replace(action=action)
+        count, size = carry.action.shape
+        chunk = carry.memory.get("chunk", torch.zeros(count, head.executes, size)).clone()
+        taken = carry.memory.get("taken", torch.zeros(count, dtype=torch.int64)) * ~is_first
+        if spent := (taken == 0).nonzero()[:, 0].tolist():
+            fresh = head.act(latent[spent], [carry.random[row] for row in spent])
+            chunk[spent] = fresh.transpose(0, 1).cpu()
+        action = chunk[torch.arange(count), taken]
+        return action, Carry(
+            action, {"chunk": chunk, "taken": (taken + 1) % head.executes}, carry.random
+        )
+
+
+@dataclass(frozen=True)
+class RandomPolicy(Policy):
+    actions: ActionKind
+
+    def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
+        action = self.actions.random(carry.random)
+        return action, carry._replace(action=action)
+
+
+@dataclass(frozen=True)
+class NoisyPolicy(Policy):
+    inner: Policy
+    actions: ActionKind
+    std: float
+
+    def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
+        action, carry = self.inner.act(observation, carry, is_first)
+        action = self.actions.perturb(action, self.std, carry.random)
+        return action, carry._replace(action=action)
+
+
+@torch.inference_mode()
+def act_on_arrays(
+    policy: Policy, observation: Observation, carry: Carry, is_first: Sequence[bool]
+) -> tuple[np.ndarray, Carry]:
+    tensors = {name: torch.tensor(part) for name, part in observation.items()}
+    action, carry = policy.act(tensors, carry, torch.tensor(is_first))
+    return action.cpu().numpy().copy(), carry

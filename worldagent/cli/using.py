@@ -1,0 +1,217 @@
+"""The commands that use finished runs: eval, dream, collect, export and report."""
+
+import argparse
+import json
+import sys
+from contextlib import closing, redirect_stdout
+from pathlib import Path
+from typing import get_args
+
+from tqdm import tqdm
+
+from worldagent.cli.flags import at_least
+from worldagent.config.idle import check_flags_act
+from worldagent.config.resolve import env_count
+from worldagent.config.schema import DistractionLevel
+from worldagent.config.settings import labelled
+from worldagent.errors import UserError, notify
+
+
+def eval_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="A run folder or a checkpoint file.")
+    parser.add_argument("--episodes", type=at_least(1), metavar="N", help="Default: the run's.")
+    parser.add_argument("--seed", type=at_least(0), metavar="S", help="Default: the run's.")
+    parser.add_argument(
+        "--video", type=Path, metavar="FILE", help="The first episode, as .mp4 or .gif."
+    )
+    parser.add_argument(
+        "--saliency", action="store_true", help="In the video, show what the encoder attends to."
+    )
+    parser.add_argument(
+        "--distract", choices=get_args(DistractionLevel), help="Default: the run's."
+    )
+    parser.add_argument(
+        "--distraction.backgrounds", dest="backgrounds", metavar="DIR", help="Default: the run's."
+    )
+    for name in ("domain", "task", "env"):
+        parser.add_argument(f"--{name}", metavar="NAME", help="Default: the run's, if it has one.")
+    parser.add_argument(
+        "--policy", metavar="actor|planner", help="Or module:Class. Default: the run's."
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="Print one object with returns and mean."
+    )
+
+
+def eval_command(args: argparse.Namespace) -> None:
+    """Evaluate a trained agent, and export a video."""
+    from worldagent.envs.make import FINE_VIDEO, require_video
+    from worldagent.runs.video import check_video_path, write_video
+    from worldagent.training.rollout import check_episodes, evaluate
+    from worldagent.training.trained import TrainedAgent
+
+    if args.video:
+        check_video_path(args.video)
+    flags = {
+        "domain": args.domain,
+        "task": args.task,
+        "env": args.env,
+        "eval.episodes": args.episodes,
+        "seed": args.seed,
+        "eval.policy": args.policy,
+        "distract": args.distract,
+        "distraction.backgrounds": args.backgrounds,
+    }
+    given = {name: value for name, value in flags.items() if value is not None}
+    agent = TrainedAgent(args.run, given)
+    config = agent.config
+    check_flags_act([config], labelled(given, "eval"))
+    check_episodes(config.eval.episodes)
+    if args.saliency and not (args.video and agent.spec.images):
+        raise UserError("--saliency needs --video, and a run that learned from pixels")
+    count = min(env_count(config), config.eval.episodes)
+    # Whatever a user's environment prints must not land among the results.
+    with (
+        redirect_stdout(sys.stderr),
+        closing(agent.make_environments(FINE_VIDEO, count=count)) as envs,
+    ):
+        if args.video:
+            require_video(envs, config)
+        result = evaluate(
+            envs,
+            agent.policy(),
+            config.eval.episodes,
+            config.seed,
+            record=bool(args.video),
+            own_policy_seeds=agent.own_policy_seeds or bool(given.keys() - {"eval.episodes"}),
+            annotate=agent.beside_saliency if args.saliency else None,
+        )
+    if args.json:
+        print(json.dumps({"returns": result.returns, "mean": result.mean}))
+    else:
+        print("returns:", " ".join(f"{each:.1f}" for each in result.returns))
+        print(f"mean: {result.mean:.1f}")
+    if args.video:
+        write_video(args.video, result.frames, envs.fps)
+        notify(f"Wrote {args.video}")
+
+
+def dream_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="A run folder or a checkpoint file.")
+    parser.add_argument("--video", type=Path, required=True, metavar="FILE", help=".mp4 or .gif")
+    for flag, least, default, text in [
+        ("--episodes", 2, 16, "Episodes to record; a quarter are held out."),
+        ("--horizon", 1, 15, "Agent steps in a dream."),
+        ("--decoder-updates", 1, 1500, "More give sharper pictures."),
+    ]:
+        help_text = f"{text} Default: {default}."
+        parser.add_argument(
+            flag, type=at_least(least), default=default, metavar="N", help=help_text
+        )
+
+
+def dream_command(args: argparse.Namespace) -> None:
+    """Film the world model's open-loop predictions, and print how good they are."""
+    from worldagent.runs.video import check_video_path
+    from worldagent.tools.dream import dream
+    from worldagent.training.trained import TrainedAgent
+
+    check_video_path(args.video)
+    print(
+        dream(TrainedAgent(args.run), args.video, args.episodes, args.horizon, args.decoder_updates)
+    )
+    notify(f"Wrote {args.video}")
+
+
+def collect_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="A run folder or a checkpoint file.")
+    add("--episodes", type=at_least(1), required=True, metavar="N", help="How many to add.")
+    add("--out", type=Path, required=True, metavar="DIR", help="Gets a file for each episode.")
+    add("--policy", metavar="actor|planner|random", help="Or module:Class. Default: the run's.")
+    add("--noise", type=float, default=0.0, metavar="STD", help="Added to actions. Default: 0.")
+    add("--seed", type=at_least(0), metavar="S", help="Default: the run's.")
+
+
+def collect_command(args: argparse.Namespace) -> None:
+    """Record episodes of a trained agent, for `train --data`."""
+    at_random = args.policy == "random"
+    if not 0 <= args.noise <= 2:
+        raise UserError(f"--noise must lie between 0 and 2, not {args.noise}")
+    if at_random and args.noise:
+        raise UserError("--noise has no effect on random actions; leave it out")
+
+    from worldagent.tools.collect import collect
+    from worldagent.training.trained import TrainedAgent
+
+    flags = {"seed": args.seed, "eval.policy": None if at_random else args.policy}
+    agent = TrainedAgent(args.run, {name: each for name, each in flags.items() if each is not None})
+    out = args.out.expanduser()
+    with redirect_stdout(sys.stderr):
+        episodes = collect(agent, out, args.episodes, noise=args.noise, at_random=at_random)
+        returns = list(tqdm(episodes, total=args.episodes, unit="episode", disable=None))
+    print(f"{len(returns)} episodes in {out}, mean return {sum(returns) / len(returns):.1f}")
+
+
+def export_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="A run folder or a checkpoint file.")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="The graph.")
+    parser.add_argument(
+        "--policy", choices=["actor"], help="Export the actor of a run that acts otherwise."
+    )
+
+
+def export_command(args: argparse.Namespace) -> None:
+    """Write the encoder and actor as one ONNX graph."""
+    if args.out.suffix.lower() != ".onnx" or args.out.is_dir():
+        raise UserError(f"--out must name a file that ends in .onnx, not {args.out}")
+
+    from worldagent.tools.export import export
+    from worldagent.training.trained import TrainedAgent
+
+    export(TrainedAgent(args.run, {"eval.policy": args.policy} if args.policy else {}), args.out)
+    notify(f"Wrote {args.out}")
+
+
+def report_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "folders",
+        nargs="+",
+        type=Path,
+        metavar="DIR",
+        help="Run folders, or folders that hold them.",
+    )
+    add("--out", type=Path, required=True, metavar="FILE.html", help="The page.")
+    add(
+        "--at",
+        nargs="+",
+        type=at_least(1),
+        default=[],
+        metavar="STEPS",
+        help="Add tables at these env steps.",
+    )
+    add("--reference", type=Path, metavar="FILE.csv", help="Published results to overlay.")
+    add(
+        "--figures",
+        choices=("svg", "pdf"),
+        default="svg",
+        help="Format of the figure files. Default: svg.",
+    )
+
+
+def report_command(args: argparse.Namespace) -> None:
+    """Compare runs on one HTML page, with CSV, LaTeX and figures beside it."""
+    from worldagent.tools.report import Report
+    from worldagent.tools.report.reference import read_references
+    from worldagent.tools.report.runs import read_runs
+
+    if args.out.suffix.lower() not in (".html", ".htm") or args.out.is_dir():
+        raise UserError(f"--out must name a file that ends in .html, not {args.out}")
+    references = read_references(args.reference) if args.reference else []
+    notes: list[str] = []
+    report = Report(read_runs(args.folders, notes), references, args.at, args.figures, notes)
+    folder = report.write(args.out)
+    for note in report.notes:
+        notify(note)
+    print(f"Wrote {args.out}, and its tables and figures in {folder}")

@@ -1,0 +1,80 @@
+"""How episodes were recorded: the settings that make the same environment again."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from worldagent.config.resolve import TASK, render_size, resolve
+from worldagent.config.schema import Config
+from worldagent.config.settings import labelled, validate, values_of
+from worldagent.errors import UserError
+from worldagent.files import read_text, write_text_atomically
+
+FILE_NAME = "recording.json"
+FORMAT_VERSION = 1
+MAX_BYTES = 64 * 1024
+BOUNDS = "action_bounds"  # [low, high], and the one entry that is not a setting
+_PICTURE = ("pixels.camera", "pixels.zoom", "pixels.rendering", "pixels.render_size", "distract")
+_DISTRACTION = ("distraction.kinds", "distraction.dynamic")
+_NAMES = (*TASK, "action_repeat", "time_limit", "pixels.source", *_PICTURE, *_DISTRACTION)
+
+Recording = dict[str, Any]
+
+
+def recording_of(config: Config, action_bounds: list[Any]) -> Recording:
+    values = values_of(resolve(config)) | {"pixels.render_size": render_size(config)}
+    names = [*TASK, "action_repeat", "time_limit"]
+    if config.observation == "pixels":
+        names += ["pixels.source"] if config.env else _PICTURE if config.domain else []
+    if config.distract != "none":
+        names += _DISTRACTION
+    settings = {name: values[name] for name in names if values[name] is not None}
+    return settings | ({BOUNDS: action_bounds} if action_bounds else {})
+
+
+def first_difference(recording: Recording, other: Recording) -> str | None:
+    """Bounds may be missing from either."""
+    for name in recording | other:
+        if name == BOUNDS and not (name in recording and name in other):
+            continue
+        if recording.get(name) != other.get(name):
+            return f"{name} is {recording.get(name)}, not {other.get(name)}"
+    return None
+
+
+def write_recording(folder: Path, recording: Recording) -> None:
+    stored = {"format_version": FORMAT_VERSION} | recording
+    write_text_atomically(folder / FILE_NAME, json.dumps(stored, indent=2) + "\n")
+
+
+def read_recording(folder: Path) -> Recording | None:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        return None
+    text = read_text(path, MAX_BYTES)
+    try:
+        stored = dict(json.loads(text))
+    except (ValueError, TypeError, RecursionError):
+        raise UserError(f"{path} is not a JSON object") from None
+    if (version := stored.get("format_version")) != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has episode format {version}, and this worldagent reads format "
+            f"{FORMAT_VERSION}; upgrade worldagent"
+        )
+    known = {name: stored[name] for name in _NAMES if stored.get(name) is not None}
+    if "pixels.camera" in known:
+        known.setdefault("pixels.zoom", 1)
+    values = values_of(validate(labelled(known, str(path))))
+    bounds = {BOUNDS: _checked_bounds(stored[BOUNDS], path)} if stored.get(BOUNDS) else {}
+    return {name: values[name] for name in known} | bounds
+
+
+def _checked_bounds(stored: Any, path: Path) -> list[Any]:
+    with suppress(ValueError, TypeError, OverflowError):
+        low, high = bounds = np.array(stored, np.float64)
+        if np.isfinite(bounds).all() and (low <= high).all():
+            return [low.tolist(), high.tolist()]
+    raise UserError(f"{path}: {BOUNDS} must be [low, high], finite, and of one shape")

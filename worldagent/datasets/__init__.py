@@ -1,1 +1,0 @@
-"""Recorded episodes: the files of other tools, and our own."""

@@ -1,1 +1,0 @@
-"""What a world model has learned, in pictures and in figures."""

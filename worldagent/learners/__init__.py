@@ -1,1 +1,0 @@
-"""Losses, and the state that only training needs."""

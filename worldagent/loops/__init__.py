@@ -1,1 +1,0 @@
-"""Loops that drive an agent without knowing its algorithm."""

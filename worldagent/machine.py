@@ -1,0 +1,119 @@
+"""What this computer offers: device, precision, cores, memory and a compiler."""
+
+import ctypes
+import math
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import joblib
+import psutil
+import torch
+
+from worldagent.config.schema import Config
+from worldagent.errors import unknown
+
+Function = Callable[..., Any]
+
+MAX_DEFAULT_THREADS = 8
+MAX_MEMORY_SHARE = 0.8
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class Hardware(NamedTuple):
+    device: torch.device
+    bf16: bool
+    threads: int
+
+    @property
+    def precision(self) -> str:
+        return "bf16" if self.bf16 else "fp32"
+
+
+def choose_hardware(config: Config) -> Hardware:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    choices = ["auto", "cpu", *(["cuda", *gpus] if gpus else [])]
+    if config.device not in choices:
+        raise unknown("or absent device", config.device, choices)
+    automatic = "cuda" if gpus else "cpu"
+    device = torch.device(automatic if config.device == "auto" else config.device)
+    precision = config.runtime.precision
+    bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
+    return Hardware(device, bf16, config.threads or min(joblib.cpu_count(), MAX_DEFAULT_THREADS))
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """Emulated bf16 is slower than fp32, so only native instructions count."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing back each update's buffers, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+def memory_limit() -> int:
+    """In bytes. psutil does not know of a cgroup's limit."""
+    limits = [*_cgroup_values("memory.max"), *_cgroup_values("memory.limit_in_bytes", "memory")]
+    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text.isdigit())])
+
+
+def tightest_limit() -> tuple[float, str]:
+    """In bytes, and words that say whose limit it is."""
+    return min((memory_limit(), "of this machine"), (_address_space_left(), "that ulimit leaves"))
+
+
+def _address_space_left() -> float:
+    """In bytes, under Linux's `ulimit -v` and `ulimit -d`, which count untouched memory too."""
+    if sys.platform != "linux":
+        return math.inf
+    process = psutil.Process()
+    used = process.memory_info()
+    limits = [
+        (process.rlimit(psutil.RLIMIT_AS)[0], used.vms),
+        (process.rlimit(psutil.RLIMIT_DATA)[0], used.data),
+    ]
+    left = (max(0, limit - taken) for limit, taken in limits if limit != psutil.RLIM_INFINITY)
+    return min(left, default=math.inf)
+
+
+def _cgroup_values(name: str, controller: str = "") -> Iterator[str]:
+    """The file's text in this process's cgroup and its parents. Version 2 has no controller."""
+    lines = CGROUP_MEMBERSHIP.read_text().splitlines() if CGROUP_MEMBERSHIP.exists() else []
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                if (path := CGROUP_ROOT / controller / folder / name).exists():
+                    yield path.read_text().strip()
+
+
+def find_cpp_compiler() -> str | None:
+    return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
+
+
+def compile_function(function: Function) -> Function:
+    # Eager's random numbers, so that compiled and eager updates can be compared.
+    return torch.compile(function, fullgraph=True, dynamic=False, options={"fallback_random": True})

@@ -1,1 +1,0 @@
-"""What this computer offers: device, precision, cores, memory, compiler and renderer."""

@@ -1,0 +1,59 @@
+"""Users' own classes, which settings name as `module:Class`.
+
+Finding one imports nothing, so opening a stranger's checkpoint runs none of their code.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+from worldagent.config.schema import Config
+from worldagent.errors import UserError, first_line, notify
+
+Base = TypeVar("Base")
+
+
+def find(name: str, base: type[Base]) -> Callable[..., Base]:
+    """The class of that name, in a module that is already imported."""
+    module, _, attribute = name.partition(":")
+    if module not in sys.modules:
+        raise UserError(f"this run uses {name}: import {module} first, if you trust it")
+    found = vars(sys.modules[module]).get(attribute)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UserError(f"{name} is not a subclass of worldagent.{base.__name__}")
+    return found
+
+
+def modules_of(config: Config, *, training: bool) -> list[str]:
+    names = [
+        config.encoder.network,
+        config.imitation.head,
+        config.eval.policy,
+        config.explore.policy,
+    ]
+    names += config.encoder.losses if training else []
+    return sorted({name.partition(":")[0] for name in names if ":" in name})
+
+
+def import_for(config: Config, *, training: bool) -> None:
+    for module in modules_of(config, training=training):
+        if module not in sys.modules:
+            announce(module)
+            import_module(module)
+
+
+def announce(module: str) -> None:
+    """Call before importing what a stored run names, as its author may not be the user."""
+    notify(f"Importing the module {module!r}, which this run names.")
+
+
+def import_module(module: str) -> None:
+    # The installed command, unlike `python train.py`, does not search the working directory.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        importlib.import_module(module)
+    except (ImportError, TypeError) as error:
+        raise UserError(f"cannot import {module}: {first_line(error)}") from None

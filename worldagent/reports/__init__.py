@@ -1,1 +1,0 @@
-"""From run folders to one page, with tables and figures beside it."""

@@ -1,1 +1,0 @@
-"""Gradient-free search for a small policy on a trained run's latent."""

@@ -1,0 +1,103 @@
+"""A run's encoder and actor as one ONNX graph."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from contextlib import closing
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from worldagent.actions import ActionKind, BoxActions
+from worldagent.config.resolve import action_repeat, camera, render_size, task_name, zoom
+from worldagent.envs.make import QUICK_VIDEO
+from worldagent.errors import UserError, missing_extra, notify
+from worldagent.files import write_atomically
+from worldagent.nets.networks import HeadNetworks
+from worldagent.runs.status import versions
+from worldagent.training.trained import TrainedAgent
+from worldagent.types import Carry
+
+
+class ActingGraph(nn.Module):
+    """The run's own policy, for one that neither remembers nor draws at random."""
+
+    def __init__(self, agent: TrainedAgent, actions: ActionKind) -> None:
+        super().__init__()
+        self.networks, self.policy = agent.networks, agent.policy()
+        self.to_env = actions.as_layer()
+        (self.part,) = agent.spec.parts
+
+    def forward(self, obs: Tensor) -> Tensor:
+        nothing = torch.empty(0)
+        return self.to_env(self.policy.act({self.part: obs}, Carry(nothing, {}, []), nothing)[0])
+
+
+def export(agent: TrainedAgent, path: Path) -> None:
+    config, spec = agent.config, agent.spec
+    if config.eval.policy != "actor":
+        raise UserError(
+            f"the run's policy, {config.eval.policy}, cannot be exported; "
+            "--policy actor exports its actor"
+        )
+    if isinstance(networks := agent.networks, HeadNetworks) and (
+        networks.head.draws_at_random or networks.head.executes > 1
+    ):
+        habit = "draws at random" if networks.head.draws_at_random else "acts in chunks"
+        raise UserError(
+            f"the run's policy, {config.imitation.head}, {habit} and cannot be exported"
+        )
+    if not (importlib.util.find_spec("onnx") and importlib.util.find_spec("onnxscript")):
+        raise missing_extra("export", "onnx")
+    actions = _with_bounds(agent)
+    bounds, unit_bounds = actions.bounds, BoxActions(actions.size).limits.tolist()
+    # A stored run that never met an environment may hold these bounds for want of the real ones.
+    normalised = not bounds or (bounds == unit_bounds and _knows_only_data(agent))
+    if normalised:
+        notify("The file gives actions in [-1, 1]; map them onto any other bounds yourself.")
+    # A batch of one would be taken for a constant.
+    example = torch.zeros(2, *next(iter(spec.parts.values())))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            ActingGraph(agent, actions).eval(),
+            (example.byte() if spec.images else example,),
+            input_names=["observation"],
+            output_names=["action"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program
+    facts = {"worldagent": str(versions()["worldagent"]), "task": task_name(config)}
+    facts["action_repeat"] = str(action_repeat(config))
+    facts["action_units"] = "normalised" if normalised else "environment"
+    facts["action_bounds"] = json.dumps(bounds or unit_bounds)
+    if spec.images:
+        facts |= {"frame_size": str(config.pixels.size), "frame_stack": str(config.pixels.stack)}
+    if spec.images and config.domain:
+        facts |= {"camera": str(camera(config)), "zoom": str(zoom(config))}
+        facts |= {"render_size": str(render_size(config)), "rendering": config.pixels.rendering}
+        facts["distract"] = config.distract
+    elif spec.images:
+        facts["pixel_source"] = config.pixels.source
+    program.model.metadata_props.update(facts)
+    for node in program.model.graph:
+        node.metadata_props.clear()  # Its stack traces hold the user's paths.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with write_atomically(path) as file:
+        file.write(program.model_proto.SerializeToString())
+
+
+def _knows_only_data(agent: TrainedAgent) -> bool:
+    return bool(agent.config.data) and not (agent.config.domain or agent.config.env)
+
+
+def _with_bounds(agent: TrainedAgent) -> ActionKind:
+    """Where a checkpoint lacks them, its environment is asked, if it names one."""
+    if agent.spec.actions.bounds or _knows_only_data(agent):
+        return agent.spec.actions
+    with closing(agent.make_environments(QUICK_VIDEO)) as envs:
+        return envs.spec.actions
