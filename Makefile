@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: train test lint setup
+.PHONY: train test test-all lint setup
 
 train: setup
 	$(BIN)/python train.py --domain cheetah --task run $(ARGS)
 
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: setup
+	$(PYTEST)
 
 lint: setup
 	$(BIN)/ruff check .

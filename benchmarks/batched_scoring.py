@@ -5,23 +5,22 @@ import timeit
 
 import torch
 
-from worldagent.search.model_scorer import ModelScorer
-from worldagent.search.searcher import Searcher
-from worldagent.search.session import search_config
-from worldagent.search.starts import replay_starts
-from worldagent.trained import TrainedAgent
+from worldagent.config.resolve import resolve_search
+from worldagent.tools.search import Search
+from worldagent.tools.search.scorers import STARTS, ModelScorer, replay_starts
+from worldagent.training.trained import TrainedAgent
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", metavar="RUN", help="A run folder with its replay.")
-    source = TrainedAgent(parser.parse_args().run)
-    config = search_config(source, {})
+    source = TrainedAgent(run := parser.parse_args().run)
+    config = resolve_search(source.config, run, {})
     torch.set_num_threads(1)
-    scorer = Searcher.in_model(config, source, replay_starts(source, config.seed)).scorer
+    scorer = Search(config, source, replay_starts(source, config.seed)).scorer
     assert isinstance(scorer, ModelScorer) and config.search.population
     weights = torch.randn(config.search.population, scorer.policies.weight_count)
-    rows = torch.arange(config.search.starts)
+    rows = torch.arange(STARTS)
 
     batched, singly = (
         min(timeit.repeat(way, number=1, repeat=7))

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldagent.dreams.probe import r_squared
 from worldagent.envs.make import QUICK_VIDEO
-from worldagent.loops.evaluate import play
-from worldagent.trained import TrainedAgent
+from worldagent.tools.dream.measures import r_squared
+from worldagent.training.rollout import play
+from worldagent.training.trained import TrainedAgent
+from worldagent.types import IMAGE
 
 EPISODES = 80
 HELD_OUT_SHARE = 0.25
@@ -22,12 +23,12 @@ HELD_OUT_SHARE = 0.25
 
 def record(agents: list[TrainedAgent]) -> tuple[np.ndarray, dict[str, Tensor]]:
     """The observations, and the truth at each."""
-    with closing(agents[0].make_env(QUICK_VIDEO)) as env:
-        simulator: Any = env.unwrapped
+    with closing(agents[0].make_environments(QUICK_VIDEO)) as envs:
+        simulator: Any = envs.members[0].unwrapped
         rows = [
-            (moment.obs, simulator.truth_for_probes())
+            (moment.observation[IMAGE], simulator.truth_for_probes())
             for seed in range(EPISODES)
-            for moment in play(env, agents[seed % len(agents)].policy(explore=True), seed)
+            for moment in play(envs, agents[seed % len(agents)].policy(explore=True), [seed])
         ]
     obs, truths = zip(*rows, strict=True)
     truth = {name: torch.tensor(np.stack([each[name] for each in truths])) for name in truths[0]}
@@ -47,7 +48,9 @@ def main() -> None:
 
     print("".join(f"{name:>12}" for name in truth), " held-out R^2 of a linear probe")
     for run, agent in zip(runs, agents, strict=True):
-        latent = torch.cat([agent.networks.encode(part) for part in np.array_split(obs, EPISODES)])
+        latent = torch.cat(
+            [agent.networks.encoder.encode({IMAGE: part}) for part in np.array_split(obs, EPISODES)]
+        )
         scores = (
             r_squared((latent[:cut], values[:cut]), (latent[cut:], values[cut:]))
             for values in truth.values()

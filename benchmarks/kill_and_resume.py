@@ -21,7 +21,7 @@ INTERVAL = 200
 DEBUG = Path(__file__).parents[1] / "configs" / "debug.yaml"
 TRAIN = [sys.executable, "-m", "worldagent", "train"]
 NEW_RUN = [
-    *f"--domain cheetah --task run --checkpoint.every {INTERVAL}".split(),
+    *f"--domain cheetah --task run --envs 5 --checkpoint.every {INTERVAL}".split(),
     *["--log.every", "4", "--replay.capacity", "256", "--eval.video", "false", "--config"],
     str(DEBUG),
 ]

@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from worldagent.reports.reference import read_references
+from worldagent.tools.report.reference import read_references
 
 ROOT = Path(__file__).parent.parent
 COMPARED = {"DrQ-v2": "--", "DreamerV3 (2024 scores)": ":"}

@@ -7,23 +7,24 @@ import numpy as np
 import torch
 
 from worldagent import Config, build
+from worldagent.actions import BoxActions
 from worldagent.data.replay import Replay
-from worldagent.machine.hardware import choose_hardware, keep_freed_memory
-from worldagent.training.compilation import compile_update
-from worldagent.types import EnvSpec
+from worldagent.machine import choose_hardware, keep_freed_memory
+from worldagent.training.background import compile_update
+from worldagent.types import IMAGE, Spec
 
 CONFIG = Config(domain="cheetah", task="run")
-SPEC = EnvSpec((3, 32, 32, 3), action_size=6, reward_bound=4)
+SPEC = Spec({IMAGE: (3, 32, 32, 3)}, BoxActions(6), reward_bound=4)
 EPISODE_ROWS = 250
 ROUNDS, UPDATES = 10, 25
 
 
 def add_episodes(replay: Replay, rows: int) -> None:
     random = np.random.default_rng(0)
-    obs = random.integers(256, size=SPEC.observation_shape, dtype=np.uint8)
+    obs = {IMAGE: random.integers(256, size=SPEC.parts[IMAGE], dtype=np.uint8)}
     for row in range(rows):
         if row % EPISODE_ROWS:
-            replay.add(random.uniform(-1, 1, SPEC.action_size), 1, obs, terminal=False)
+            replay.add(random.uniform(-1, 1, SPEC.actions.size), 1, obs, terminal=False)
         else:
             replay.start_episode(obs)
 

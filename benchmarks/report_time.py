@@ -9,9 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from worldagent.config.merge import replace
 from worldagent.config.resolve import resolve
 from worldagent.config.schema import Config
+from worldagent.config.settings import replace
 from worldagent.runs.folder import RunFolder
 
 

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 import worldagent
-from worldagent.loops.evaluate import play
-from worldagent.trained import TrainedAgent
+from worldagent.envs.make import QUICK_VIDEO
+from worldagent.training.rollout import play
+from worldagent.training.trained import TrainedAgent
 
 EPISODES, PATHS, SAMPLED_STEPS, STRIDE = 8, 100, 15, 10
 
@@ -35,10 +36,11 @@ def coverage(run: str, real_steps: int, latents: Tensor, actions: Tensor) -> lis
 
 
 def main(run: str) -> None:
-    policy = TrainedAgent(run).policy()
-    with closing(worldagent.make_env(run)) as env:
-        episodes = [list(play(env, policy, seed)) for seed in range(EPISODES)]
-    seen = np.stack([[moment.obs for moment in each] for each in episodes], 1)
+    agent = TrainedAgent(run)
+    with closing(agent.make_environments(QUICK_VIDEO)) as envs:
+        episodes = [list(play(envs, agent.policy(), [seed])) for seed in range(EPISODES)]
+    (part,) = agent.spec.parts
+    seen = np.stack([[moment.observation[part] for moment in each] for each in episodes], 1)
     taken = np.stack([[moment.action for moment in each[1:]] for each in episodes], 1)
     latents = worldagent.load_model(run).encode(seen)
     for real_steps in (0, 1, 5):

@@ -6,15 +6,17 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box
 from gymnasium.wrappers import TransformObservation
 from stable_baselines3 import SAC
+from torch import Tensor
 
-from worldagent.config.merge import labelled, validate
 from worldagent.config.resolve import action_repeat
-from worldagent.envs.make import make_env
-from worldagent.loops.evaluate import evaluate
-from worldagent.types import StateDict
+from worldagent.config.settings import labelled, validate
+from worldagent.envs.make import as_gymnasium, make_environments
+from worldagent.training.rollout import evaluate
+from worldagent.types import IMAGE, Carry, Policy, Tensors
 
 SMALLEST_IMAGE = 36  # Its CNN leaves nothing of a smaller one.
 
@@ -23,21 +25,13 @@ def as_channels(stack: np.ndarray) -> np.ndarray:
     return np.concatenate(np.moveaxis(stack, -1, 1))
 
 
-class Greedy:
+class Greedy(Policy):
     def __init__(self, model: SAC) -> None:
         self._model = model
 
-    def act(self, obs: np.ndarray) -> np.ndarray:
-        return self._model.predict(as_channels(obs), deterministic=True)[0]
-
-    def reset(self, seed: int | None = None) -> None:
-        """It has no state."""
-
-    def state_dict(self) -> StateDict:
-        return {}
-
-    def load_state_dict(self, state: StateDict) -> None:
-        """It has no state."""
+    def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
+        stacks = np.stack([as_channels(stack) for stack in observation[IMAGE].numpy()])
+        return torch.tensor(self._model.predict(stacks, deterministic=True)[0]), carry
 
 
 def main() -> None:
@@ -50,7 +44,7 @@ def main() -> None:
     started, budget = time.monotonic(), 60 * config.minutes
 
     space = Box(0, 255, (3 * config.pixels.stack, SMALLEST_IMAGE, SMALLEST_IMAGE), np.uint8)
-    env = TransformObservation(make_env(config), as_channels, space)
+    env = TransformObservation(as_gymnasium(make_environments(config, 1)), as_channels, space)
     # Its own defaults, but for a replay that fits in memory.
     model = SAC("CnnPolicy", env, buffer_size=100_000, seed=config.seed)
     rows = []
@@ -61,7 +55,9 @@ def main() -> None:
         return seconds < budget
 
     model.learn(2**62, callback=within_budget)
-    result = evaluate(make_env(config), Greedy(model), config.eval.episodes, config.seed)
+    result = evaluate(
+        make_environments(config, 1), Greedy(model), config.eval.episodes, config.seed
+    )
     config.logdir.mkdir(parents=True)
     rows.append(rows[-1] | {"eval/return": result.mean})
     (config.logdir / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))

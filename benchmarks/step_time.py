@@ -9,19 +9,18 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from worldagent import build
-from worldagent.agents.base import Agent
-from worldagent.cli.parser import Parser, at_least
-from worldagent.cli.settings import add_setting_flags, file_settings, flag_settings
-from worldagent.config.merge import validate
-from worldagent.config.presets import weigh_suggestions
-from worldagent.config.resolve import action_repeat, agent_steps_per_update, task_name
+from worldagent.agent.base import Agent
+from worldagent.agent.update import ACTOR_EVERY
+from worldagent.cli.flags import Parser, add_setting_flags, at_least, flag_settings
+from worldagent.config.load import read_configs
+from worldagent.config.resolve import action_repeat, agent_steps_per_update, env_count, task_name
 from worldagent.config.schema import Config
+from worldagent.config.settings import replace, validate
 from worldagent.data.replay import Replay
-from worldagent.envs.make import make_env, spec_of
-from worldagent.envs.observations import PixelObservations
-from worldagent.machine.compiler import Function
-from worldagent.machine.hardware import Hardware, choose_hardware, keep_freed_memory
-from worldagent.training.compilation import compile_update
+from worldagent.envs.make import make_environments
+from worldagent.machine import Function, Hardware, choose_hardware, keep_freed_memory
+from worldagent.training.background import compile_update
+from worldagent.training.rollout import Collector
 from worldagent.types import Batch
 
 WARM_UP_CYCLES = 20
@@ -55,7 +54,7 @@ def matrix_product_rate(hardware: Hardware, side: int = 1024, count: int = 50) -
 
 
 def flops_per_update(agent: Agent, batch: Batch) -> float:
-    count = agent.config.sac.actor_every
+    count = ACTOR_EVERY
     with FlopCounterMode(display=False) as counter:
         for _ in range(count):
             agent.update(batch, 0)
@@ -68,45 +67,45 @@ def main() -> None:
     add_setting_flags(parser)
     args = parser.parse_args(sys.argv[1:])
     cheetah = Config(domain="cheetah", task="run")
-    config = validate(weigh_suggestions(file_settings(args.config) | flag_settings(args)), cheetah)
+    config = validate(read_configs(args.config) | flag_settings(args), cheetah)
     hardware = choose_hardware(config)
     # As in a run, where one of several threads collects while the others update.
     hardware = hardware._replace(threads=max(1, hardware.threads - 1))
     torch.set_num_threads(hardware.threads)
     keep_freed_memory()
 
-    env = make_env(config)
-    spec = spec_of(env, config)
+    envs = make_environments(config, env_count(config))
+    spec = envs.spec
     agent = build.build_agent(config, spec, hardware)
     policy = build.build_policy(config, agent.networks, hardware, explore=True)
     replay = Replay(spec, config.replay.capacity, config.pixels.shift)
     sampler = build.build_sampler(config, replay, hardware.device)
     watch = Stopwatch(hardware.device)
-    obs, _ = env.reset(seed=0)
-    replay.start_episode(obs)
-    replay.add(env.action_space.sample(), 0, obs, terminal=False)
+    collector = Collector(envs, policy, replay, replace(config, {"explore.random_agent_steps": 0}))
+    collector.step()
     flops = flops_per_update(agent, sampler.sample())
     began = time.perf_counter()
     compiled = config.runtime.compile and compile_update(agent, spec)
     print(task_name(config), hardware.device, hardware.precision, f"threads: {hardware.threads}")
     print(f"compiled in {time.perf_counter() - began:.0f} s" if compiled else "eager")
 
-    if isinstance(env, PixelObservations):
-        env.look = watch.timed("render", env.look)  # type: ignore[method-assign]
-    act, step = watch.timed("act", policy.act), watch.timed("physics", env.step)
+    for member in envs.members:
+        member.observe = watch.timed("render", member.observe)  # type: ignore[method-assign]
+    for name in ("step", "reset"):
+        setattr(envs, name, watch.timed("physics", getattr(envs, name)))
+    collect = watch.timed("act", collector.step)
     sample, update = watch.timed("sample", sampler.sample), watch.timed("update", agent.update)
     for cycle in range(-WARM_UP_CYCLES, args.updates):
         if cycle == 0:
             watch.seconds.clear()
-        for _ in range(agent_steps_per_update(config)):
-            action = act(obs)
-            obs, reward, terminated, truncated, _ = step(action)
-            replay.add(action, reward, obs, terminal=terminated)
-            if terminated or truncated:
-                obs, _ = watch.timed("physics", env.reset)()
-                replay.start_episode(obs)
+        while collector.counts.agent_steps < (WARM_UP_CYCLES + cycle + 1) * agent_steps_per_update(
+            config
+        ):
+            collect()
         update(sample(), 0)
-    watch.seconds["physics"] -= watch.seconds["render"]  # The env renders inside its step.
+    # Each of these three holds the next. Acting includes the writing to replay.
+    watch.seconds["act"] -= watch.seconds["physics"]
+    watch.seconds["physics"] -= watch.seconds["render"]
     report(config, {part: total / args.updates for part, total in watch.seconds.items()})
     rate, peak = flops * args.updates / watch.seconds["update"], matrix_product_rate(hardware)
     print(

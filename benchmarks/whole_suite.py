@@ -7,13 +7,13 @@ from collections import Counter
 from pathlib import Path
 
 import worldagent
-from worldagent.config import files
-from worldagent.config.merge import replace, validate
+from worldagent.config.load import read_config
+from worldagent.config.settings import replace, validate
+from worldagent.envs.opengl import choose_renderer
 from worldagent.errors import UserError
-from worldagent.machine.renderer import choose_renderer
 
-DEBUG = validate(files.read(Path(__file__).parents[1] / "configs" / "debug.yaml"))
-BRIEF = {"steps": 96, "time_limit": 32, "explore.random_agent_steps": 4, "threads": 1}
+DEBUG = validate(read_config(Path(__file__).parents[1] / "configs" / "debug.yaml"))
+BRIEF = {"steps": 96, "time_limit": 32, "explore.random_agent_steps": 4, "threads": 1, "envs": 2}
 
 
 def attempt(domain: str, task: str, observation: str) -> str:

@@ -40,6 +40,7 @@ def test_an_example_is_under_forty_lines(name):
     assert len((EXAMPLES / name).read_text().splitlines()) < 40
 
 
+@pytest.mark.slow
 def test_the_examples_train_in_the_learner_process_resume_and_export(cli):
     flags = ["--env", "toys:Dot-v0", "--config", DEBUG, "--config", EXAMPLES / "own_parts.yaml"]
     flags += ["--threads", 2, "--log.every", 20]

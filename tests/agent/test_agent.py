@@ -120,6 +120,7 @@ def test_a_loss_that_is_not_finite_is_named_before_any_weight_moves():
     assert all(weights.isfinite().all() for weights in agent.weights().values())
 
 
+@pytest.mark.slow
 def test_compiled_matches_eager_and_schedules_do_not_recompile():
     if find_cpp_compiler() is None:
         pytest.skip("no C++ compiler")
@@ -161,6 +162,15 @@ def test_without_a_working_compiler_the_run_is_eager_and_says_so(fault, monkeypa
     assert rows(run)[-1]["eval/returns"] == rows(worldagent.train(tiny(), Dot))[-1]["eval/returns"]
 
 
+OTHER_ENCODERS = [
+    {"encoder__network": "resnet", "imagination__weight": 0.5},
+    {"encoder__network": "palette"},
+    {"encoder__network": "plain", "envs": 4},
+    {
+        "encoder__network": "mlp_encoder:MlpEncoder",
+        "encoder__losses": "reconstruction_loss:Reconstruction",
+    },
+]
 LEARNING = {"training__update_every": 1, "training__batch_size": 32, "eval__episodes": 10}
 
 
@@ -168,13 +178,7 @@ LEARNING = {"training__update_every": 1, "training__batch_size": 32, "eval__epis
     "changes",
     [
         {},
-        {"encoder__network": "resnet", "imagination__weight": 0.5},
-        {"encoder__network": "palette"},
-        {"encoder__network": "plain", "envs": 4},
-        {
-            "encoder__network": "mlp_encoder:MlpEncoder",
-            "encoder__losses": "reconstruction_loss:Reconstruction",
-        },
+        *(pytest.param(each, marks=pytest.mark.slow) for each in OTHER_ENCODERS),
     ],
 )
 def test_the_agent_learns_a_toy_task_from_pixels(changes):
@@ -183,6 +187,7 @@ def test_the_agent_learns_a_toy_task_from_pixels(changes):
     assert rows(run)[-1]["eval/return"] > 15
 
 
+@pytest.mark.slow
 def test_terminal_rewards_of_one_step_episodes_are_learned_at_any_scale():
     class Guess(StateDot):
         def step(self, action):

@@ -110,6 +110,7 @@ def test_a_chunk_past_the_end_repeats_the_last_action():
     assert hold_last(actions[..., None], valid)[..., 0].tolist() == [[1, 4], [2, 4], [2, 4]]
 
 
+@pytest.mark.slow
 def test_the_offline_agent_beats_the_random_actions_that_it_learns_from(aimless, capsys):
     config = tiny(data=aimless, steps=300, imagination__weight=0.5, training__batch_size=32)
     run = worldagent.train(config, Dot)
@@ -117,6 +118,7 @@ def test_the_offline_agent_beats_the_random_actions_that_it_learns_from(aimless,
     assert rows(run)[-1]["eval/return"] > 15
 
 
+@pytest.mark.slow
 def test_disagreement_is_higher_off_the_data_and_costs_imagined_reward():
     """The data only ever pushes right."""
     Path("data").mkdir()
@@ -172,6 +174,7 @@ def test_an_offline_run_resumes_exactly_without_its_data(head, expert, cli):
     assert cli("eval", "moved", "--env", "toys:Dot-v0")[0] == 0
 
 
+@pytest.mark.slow
 def test_learning_from_data_imports_no_simulator(expert):
     for name in ("mujoco", "dm_control"):
         Path(f"{name}.py").write_text("raise SystemExit('a simulator was imported')")
@@ -213,6 +216,7 @@ def test_flags_that_cannot_act_on_data_are_refused(flags, cause, expert, cli):
     assert code == 2 and cause in error
 
 
+@pytest.mark.slow
 def test_offline_runs_sweep_and_report_by_their_updates(expert, cli, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     sweep = ["sweep", "--data", expert, "--env", "toys:Dot-v0"]

@@ -49,6 +49,7 @@ def points_well(run, scale=1):
 
 @pytest.mark.parametrize(("discount", "steps"), [(0.97, 250), (0.99, 350), (0.999, 1000)])
 @pytest.mark.parametrize("reward", [3, 0, -0.2])
+@pytest.mark.slow
 def test_a_constant_reward_gives_its_discounted_sum(reward, discount, steps):
     """One step pays 1 where the others pay 0, which gives the values a range."""
 
@@ -75,11 +76,13 @@ def test_values_do_not_drift_away_from_zero():
 
 
 @pytest.mark.parametrize("when", [{20}, {150, 151, 300}])
+@pytest.mark.slow
 def test_learning_survives_wild_rewards(when):
     run = train(paying(lambda usual, lived: 1e4 if lived in when else usual))
     assert points_well(run) and rows(run, "loss/critic")[-1]["agent/reward_scale"] < 2
 
 
+@pytest.mark.slow
 def test_a_rare_prize_that_recurs_fits_among_the_values():
     run = train(paying(lambda usual, lived: 1e4 if lived % 20 == 0 else usual), steps=400)
     assert rows(run, "loss/critic")[-1]["agent/reward_scale"] >= 1e4 / 3
@@ -116,6 +119,7 @@ def test_a_terminal_prize_counts_as_a_value_from_its_first_time():
     assert scale(reward, continues, max_value=400).tolist() == pytest.approx([4, 12, 200, -400])
 
 
+@pytest.mark.slow
 def test_learning_is_the_same_in_any_unit_of_reward():
     """The rewards start at nothing and grow, so the scale is first unknown and then changes."""
 
@@ -130,6 +134,7 @@ def test_learning_is_the_same_in_any_unit_of_reward():
 
 
 @pytest.mark.parametrize("growth", [0.2, 6])
+@pytest.mark.slow
 def test_a_new_reward_scale_keeps_what_was_learned(growth):
     """Small values are learned at a scale of 5, and handed on to a run that learns nothing."""
     source = train(
@@ -147,6 +152,7 @@ def test_a_new_reward_scale_keeps_what_was_learned(growth):
     assert predicted(run) == pytest.approx(predicted(source), abs=0.02)
 
 
+@pytest.mark.slow
 def test_growing_rewards_do_not_inflate_the_values_already_learned():
     growing = paying(lambda _, lived: 1 if lived <= 300 else 4)
     rate = {"training__learning_rate": "linear(1e-2, 0, 300)", "sac__discount": 0.9}
@@ -155,12 +161,14 @@ def test_growing_rewards_do_not_inflate_the_values_already_learned():
     assert value_of(after) == pytest.approx(value_of(before), rel=0.15)
 
 
+@pytest.mark.slow
 def test_fine_tuning_finds_its_own_reward_scale():
     source = train(paying(lambda usual, _: 1e4 * usual), steps=60)
     assert points_well(train(Pointing, init=source))
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1e20])
+@pytest.mark.slow
 def test_states_of_any_size_are_learned_from(scale):
     class Scaled(Pointing):
         observation_space = Box(-np.inf, np.inf, (1,), np.float32)

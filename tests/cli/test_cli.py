@@ -37,6 +37,7 @@ def test_a_run_folder_holds_the_whole_record(cheetah):
     assert events.Tensors("eval/video")[0].tensor_proto.string_val[2].startswith(b"GIF")
 
 
+@pytest.mark.slow
 def test_a_stored_config_repeats_the_run(cheetah, cli):
     code, output, error = cli("train", "--config", cheetah / "config.yaml", "--eval.video", "false")
     assert code == 0 and same_weights(cheetah, output.strip())
@@ -58,6 +59,7 @@ def test_eval_of_a_lone_checkpoint_repeats_and_agrees_with_the_log(cheetah, cli)
     assert evaluate()["mean"] not in first["returns"]
 
 
+@pytest.mark.slow
 def test_videos_play_in_simulated_real_time(cheetah, cli):
     with imageio.get_reader(cheetah / "videos" / "000001600.mp4") as video:
         assert video.get_meta_data()["duration"] == pytest.approx(10, abs=0.1)
@@ -137,6 +139,7 @@ def test_a_mistake_exits_2_with_the_mend_and_leaves_nothing(command, message, cl
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_without_a_renderer_states_still_train_and_pixels_get_the_install_line():
     flags = ("train", *CHEETAH.split(), "--config", DEBUG, "--steps=8")
     pixels = launch(*flags, env={"MUJOCO_GL": "off"})

@@ -120,6 +120,7 @@ def refused_under_a_limit(*flags):
         (["--eval.episodes", 10**9], "the limit is 100,000"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_fit_in_memory_is_refused(flags, mend):
     assert mend in refused_under_a_limit(*flags)
 

@@ -103,6 +103,7 @@ def test_the_latent_depends_on_the_frames_outermost_rows_and_columns(network, si
         assert (latents[1:] - latents[0]).abs().amax(1).min() > 1e-4
 
 
+@pytest.mark.slow
 def test_a_cue_in_the_last_column_is_learned():
     class Margin(Pointing):
         observation_space = Box(0, 255, (17, 17, 1), np.uint8)

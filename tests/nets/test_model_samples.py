@@ -48,6 +48,7 @@ def coverage(run, env_fn, real_steps, sampled_steps):
 
 
 @pytest.mark.parametrize(("observation", "base"), [("pixels", Dot), ("state", StateDot)])
+@pytest.mark.slow
 def test_the_90_percent_interval_covers_held_out_steps(observation, base):
     """Noise drowns the policy's actions, so that replay and the fresh steps are of one kind."""
     aimless = {"explore__noise": 2, "explore__random_agent_steps": 0, "replay__capacity": 4000}

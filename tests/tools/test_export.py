@@ -83,6 +83,7 @@ def metadata(path):
         {"pixels__render_size": 20, "pixels__rendering": "stock"},
     ],
 )
+@pytest.mark.slow
 def test_the_example_films_what_the_policy_learned_from(picture, cli):
     run = worldagent.train(tiny(domain="walker", task="walk", steps=8, time_limit=8, **picture))
     assert cli("export", run, "--out", "run.onnx")[0] == 0
@@ -96,6 +97,7 @@ def test_the_example_films_what_the_policy_learned_from(picture, cli):
     assert np.abs(look().astype(int) - learned_from).max() <= 1
 
 
+@pytest.mark.slow
 def test_a_clone_acts_in_the_units_that_its_data_was_recorded_in(cli):
     teacher = worldagent.train(
         tiny(env="Pendulum-v1", observation="state", time_limit=20, steps=20)

@@ -45,6 +45,7 @@ def test_seeds_are_redrawn_only_within_their_task():
         *((each, seeds, [4, 6, 4, 6]) for each in STATISTICS for seeds in (3, 20)),
     ],
 )
+@pytest.mark.slow
 def test_coverage_is_near_95_percent_with_few_seeds_and_with_many(statistic, seeds, centres):
     random = np.random.default_rng(0)
     # The centres are symmetric about 5, and the last two tasks repeat the first two.

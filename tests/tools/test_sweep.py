@@ -20,6 +20,7 @@ def _toy_config(_isolated, monkeypatch):
     Path("toy.yaml").write_text(dump_config(tiny(observation="state", checkpoint__every=100)))
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_finishes_with_nothing_repeated(cli):
     flags = (
         "sweep --tasks cartpole-balance pendulum-swingup --seeds 0 1 --logdir s --config toy.yaml"
@@ -50,6 +51,7 @@ def test_a_killed_sweep_finishes_with_nothing_repeated(cli):
     assert cli(*flags)[1].endswith("4 skipped\n")
 
 
+@pytest.mark.slow
 def test_a_failed_run_does_not_stop_the_others_and_a_changed_sweep_is_refused(cli):
     flags = ["sweep", "--logdir", "s", "--config", "toy.yaml", "--env", "toys:StateDot-v0"]
     code, output, _ = cli(*flags, "toys:Broken-v0")
@@ -166,6 +168,7 @@ def test_the_batch_script_asks_for_the_resources(cli, monkeypatch):
         assert f"#SBATCH --{option}" in script
 
 
+@pytest.mark.slow
 def test_a_preempted_job_checkpoints_and_requeues():
     class Findable(SlurmTask):
         def __call__(self):

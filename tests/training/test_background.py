@@ -51,6 +51,7 @@ train("plain")
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_may_train_in_a_pool(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     Path("script.py").write_text(SCRIPT)

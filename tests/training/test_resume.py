@@ -68,6 +68,7 @@ def interfere(monkeypatch, owner, name, on_call, effect):
     ],
     ids=["pixels across a wrap", "state", "planner and schedules", "learner process"],
 )
+@pytest.mark.slow
 def test_a_run_stopped_moved_and_resumed_twice_equals_one_that_was_not(settings):
     whole = worldagent.train(tiny(steps=1300, **settings))
     parts = worldagent.train(tiny(steps=388, **settings))
@@ -154,6 +155,7 @@ def test_a_signal_during_an_evaluation_does_not_lose_it(monkeypatch):
     assert untimed(worldagent.resume("run"), "eval/return") == untimed(whole, "eval/return")
 
 
+@pytest.mark.slow
 def test_sigterm_saves_and_a_second_writer_is_refused(cli):
     process = launch("train", "--env=toys:Dot-v0", "--config", DEBUG, "--steps=1e9", "--logdir=run")
     try:
