@@ -1,5 +1,6 @@
 """Users' own classes, named as module:Class."""
 
+import json
 import sys
 
 import numpy as np
@@ -56,7 +57,7 @@ def test_the_examples_train_in_the_learner_process_resume_and_export(cli):
 
 def test_an_own_loss_trains_the_encoder_and_its_own_weights():
     config = tiny(encoder__losses="reconstruction_loss:Reconstruction")
-    plugins.import_for(config, training=True)
+    plugins.import_classes(config.encoder.losses)
     agent, name = build.build_agent(config, PIXELS, CPU), "reconstruction_loss:Reconstruction"
     agent.replay_loss(random_batch(config), agent.scheduled(0))[1][f"loss/{name}"].backward()
     moved = {
@@ -95,3 +96,25 @@ def test_an_own_policy_collects_and_an_own_head_imitates_it():
     )
     losses = [row["loss/imitation"] for row in rows(clone, "loss/imitation")]
     assert losses[-1] < losses[0] / 4
+
+
+class Forgetful(worldagent.ImageEncoder):
+    def __init__(self, shape, latent_size, config):
+        super().__init__(shape, latent_size, config)
+        self.norm = torch.nn.BatchNorm1d(shape[2])
+        self.layers = torch.nn.Sequential(
+            torch.nn.Dropout(), torch.nn.Linear(shape[2], 2 * latent_size)
+        )
+
+    def forward(self, frames):
+        return self.gaussian(self.layers(self.norm(frames.float().mean((1, 2, 4)))))
+
+
+def test_an_own_encoder_is_in_training_mode_only_while_it_learns(cli):
+    run = worldagent.train(tiny(env="toys:Dot-v0", encoder__network="test_plugins:Forgetful"))
+    saved = torch.load(run / "checkpoint.pt")
+    assert (
+        saved["networks"]["encoder.parts.image.norm.num_batches_tracked"]
+        == rows(run)[-1]["updates"]
+    )
+    assert json.loads(cli("eval", run, "--json")[1])["mean"] == rows(run)[-1]["eval/return"]

@@ -18,8 +18,9 @@ from recordings import loaded
 
 import worldagent
 from worldagent import build
+from worldagent.config import migrate
 from worldagent.config.load import preset_names, read_config
-from worldagent.config.schema import Config
+from worldagent.config.schema import Config, EncoderConfig
 from worldagent.config.settings import FIELDS, validate
 from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
@@ -168,3 +169,33 @@ def test_a_stored_config_repeats_its_own_network_and_a_file_of_overrides_gets_to
     assert (config.encoder.network, config.envs, config.pinned.bins) == ("plain", 1, 16)
     Path("overrides.yaml").write_text("format_version: 1\nsac:\n  bins: 32")
     assert validate(read_config(Path("overrides.yaml"))) == Config(pinned={"bins": 32})
+
+
+def test_a_stored_runs_removed_settings_are_kept_on_record(cli):
+    run = shutil.copytree(SAMPLES / "format-1", Path("run"))
+    saved, text = torch.load(run / "checkpoint.pt"), (run / "config.yaml").read_text()
+    saved["config"]["encoder"] |= {"club_form": "correlation", "club_weight": 0.003}
+    saved["config"]["planner"]["elites"] = 5
+    torch.save(saved, run / "checkpoint.pt")
+    text = text.replace("club_weight: 1.0e-06", "club_weight: 0.003\n  club_form: correlation")
+    (run / "config.yaml").write_text(text.replace("elites: 12", "elites: 5"))
+    code, _, error = cli("train", "--resume", run, "--steps", 80)
+    assert code == 0 and "no longer exist: encoder.club_form correlation" in error
+    config = RunFolder(run).read_config()
+    assert "encoder.club_weight 0.003" in config.pinned.removed
+    assert (config.encoder.club_weight, config.pinned.planner_elites) == (1e-6, 5)
+    assert "are left out" in cli("train", "--config", run / "config.yaml", "--logdir", "again")[2]
+    assert RunFolder(Path("again")).read_config().pinned.removed == ()
+
+
+@pytest.mark.parametrize("network", build.IMAGE_ENCODERS)
+def test_a_stored_frame_stays_unpadded_only_where_padding_would_change_it(network):
+    for size in range(16, 100):
+        stored = {
+            "seed": 0,
+            "runtime.compile": True,
+            "pixels.size": size,
+            "encoder.network": network,
+        }
+        suits = build.IMAGE_ENCODERS[network].whole_side(EncoderConfig(), size) == size
+        assert migrate.config(stored)["pinned.whole_frame"] == suits

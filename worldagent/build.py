@@ -137,6 +137,7 @@ def build_policy(
         networks.critics,
         config.planner,
         largest_discount(config),
+        config.pinned,
     )
     return PlanningPolicy(networks, planner, config.model.warmup, explore, hardware.bf16)
 

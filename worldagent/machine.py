@@ -46,7 +46,7 @@ def choose_hardware(config: Config) -> Hardware:
     device = torch.device(automatic if config.device == "auto" else config.device)
     precision = config.runtime.precision
     bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
-    return Hardware(device, bf16, config.threads or min(joblib.cpu_count(), MAX_DEFAULT_THREADS))
+    return Hardware(device, bf16, config.threads or min(available_cores(), MAX_DEFAULT_THREADS))
 
 
 def _has_bf16(device: torch.device) -> bool:
@@ -72,6 +72,13 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+def available_cores() -> int:
+    """joblib knows of the affinity and of a container's quota, but not of a nested cgroup's."""
+    quotas = (text.split() for text in _cgroup_values("cpu.max"))
+    nested = (math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())
+    return min([joblib.cpu_count(), *nested])
 
 
 def memory_limit() -> int:

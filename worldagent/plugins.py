@@ -6,7 +6,7 @@ Finding one imports nothing, so opening a stranger's checkpoint runs none of the
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from worldagent.config.schema import Config
@@ -26,19 +26,17 @@ def find(name: str, base: type[Base]) -> Callable[..., Base]:
     return found
 
 
-def modules_of(config: Config, *, training: bool) -> list[str]:
-    names = [
-        config.encoder.network,
-        config.imitation.head,
-        config.eval.policy,
-        config.explore.policy,
-    ]
-    names += config.encoder.losses if training else []
+def learned_classes(config: Config) -> list[str]:
+    """The names of those that an update calls, built in or not."""
+    return [config.encoder.network, config.imitation.head, *config.encoder.losses]
+
+
+def modules_of(names: Iterable[str]) -> list[str]:
     return sorted({name.partition(":")[0] for name in names if ":" in name})
 
 
-def import_for(config: Config, *, training: bool) -> None:
-    for module in modules_of(config, training=training):
+def import_classes(names: Iterable[str]) -> None:
+    for module in modules_of(names):
         if module not in sys.modules:
             announce(module)
             import_module(module)

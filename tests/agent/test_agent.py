@@ -135,7 +135,7 @@ def test_compiled_matches_eager_and_schedules_do_not_recompile():
         imagination__horizon=1,
         training__learning_rate="linear(1e-3, 1e-4, 3)",
     )
-    plugins.import_for(config, training=True)
+    plugins.import_classes(config.encoder.losses)
     batch, histories, keys = random_batch(config), [], []
     for compiled in (False, True):
         agent = build.build_agent(config, PIXELS, CPU)

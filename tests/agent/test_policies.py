@@ -9,7 +9,7 @@ from worldagent import build
 from worldagent.actions import SquashedNormal
 from worldagent.agent.planner import Planner
 from worldagent.agent.policies import NoisyPolicy, act_on_arrays
-from worldagent.config.schema import PlannerConfig
+from worldagent.config.schema import PinnedConfig, PlannerConfig
 from worldagent.data.replay import Replay
 from worldagent.envs.make import make_environments
 from worldagent.training.rollout import Collector
@@ -35,7 +35,8 @@ def plan(fatal):
         return -4 * latent[:, 0].square().expand(2, -1)
 
     config = PlannerConfig(horizon=2, samples=512)
-    planner = Planner(Line(fatal), actor, critics, config, discount=0.5, rounds=20, initial_std=0.5)
+    pinned = PinnedConfig(planner_elites=32, planner_rounds=12, planner_initial_std=0.5)
+    planner = Planner(Line(fatal), actor, critics, config, 0.5, pinned)
     return planner.plan(LatentState(torch.ones(1, 1), ()), torch.Generator().manual_seed(0))
 
 

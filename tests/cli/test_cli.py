@@ -152,7 +152,7 @@ def test_doctor_reports_what_works_and_a_cgroups_small_memory(cli, monkeypatch, 
     (tmp_path / "job" / "step").mkdir(parents=True)
     (tmp_path / "membership").write_text("0::/job/step\n")
     (tmp_path / "job" / "step" / "memory.max").write_text("max\n")
-    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
+    (tmp_path / "job" / "cpu.max").write_text("50000 100000\n")
     monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(machine, "CGROUP_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setenv("CXX", "no-such-compiler")

@@ -7,9 +7,8 @@ import pytest
 from helpers import TESTS, make_env, rows
 
 from worldagent import Config
-from worldagent.config.migrate import flatten
 from worldagent.config.resolve import TUNED, Recorded, TaskProtocol, resolve
-from worldagent.config.settings import labelled, replace, validate, values_of
+from worldagent.config.settings import flatten, labelled, replace, validate, values_of
 from worldagent.runs.folder import RunFolder
 
 WALKER = ["--domain", "walker", "--task", "walk"]
@@ -109,7 +108,8 @@ def test_a_gymnasium_env_has_no_protocol(flag, cli):
 @pytest.mark.parametrize(("asked", "camera"), [({}, 0), ({"protocol": "tuned"}, 1)])
 def test_data_that_names_no_camera_is_taken_to_have_the_published_one(asked, camera):
     recorded, said = Recorded(Path("data"), {"action_repeat": 4}, (64, 64, 3), 300, 2), []
-    alone = resolve(Config(data="data", **asked), recorded=recorded, say=said.append)
+    alone = resolve(Config(data="data", **asked), recorded=recorded)
+    resolve(Config(data="data", domain="cartpole", **asked), recorded=recorded, say=said.append)
     assert protocol_of(replace(alone, {"domain": "cartpole", "task": "swingup"})) == (
         4,
         camera,

@@ -88,8 +88,9 @@ def test_a_repeat_set_on_purpose_does_not_split_a_variant(cli):
 def test_stored_runs_whose_defaults_have_changed_stay_one_variant(cli):
     for task, zoom in (("cheetah-run", 1), ("walker-walk", 1.3)):
         fake_run(f"s/default/{task}/seed0", [1], task, envs=1, pixels={"zoom": zoom})
+        fake_run(f"s/published/{task}/seed0", [1], task, envs=1, protocol="published")
     cli("report", "s", "--out", "r.html")
-    assert "Variants: 1." in Parsed().text
+    assert "Variants: 2." in Parsed().text
 
 
 def test_unfinished_runs_are_marked_and_never_extrapolated(cli):
@@ -155,6 +156,7 @@ def test_report_mistakes(arguments, message, cli):
     [
         CLEAN.encode(),
         CLEAN.replace("200000", '"200,000"').replace("1234.75", '"1,234.75"').encode("cp1252"),
+        CLEAN.replace("method,", '"a,\nb",method,').replace("Caf", "7,Caf").encode(),
         SPREADSHEET.encode("utf-8-sig"),
         SPREADSHEET.replace(";", "\t").encode("utf-16"),
     ],

@@ -39,7 +39,7 @@ def test_it_learns_what_a_local_agent_learns_one_update_later_and_reports_faults
 
 
 SCRIPT = """
-import multiprocessing, worldagent
+import joblib, multiprocessing, worldagent
 print("the script ran")
 def train(logdir):
     settings = {"eval": {"video": False, "episodes": 1}, "runtime": {"compile": False}}
@@ -47,7 +47,10 @@ def train(logdir):
     worldagent.train(config)
 with multiprocessing.get_context("fork").Pool(1) as pool:
     pool.map(train, ["pooled"])
+joblib.Parallel(2)([joblib.delayed(train)("joblib")])
+multiprocessing.set_start_method(None, force=True)
 train("plain")
+assert multiprocessing.get_start_method(allow_none=True) is None
 """
 
 
@@ -56,4 +59,4 @@ def test_a_script_needs_no_main_guard_and_may_train_in_a_pool(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     Path("script.py").write_text(SCRIPT)
     assert subprocess.check_output([sys.executable, "script.py"], text=True) == "the script ran\n"
-    assert status("pooled") == status("plain") == "finished"
+    assert status("pooled") == status("joblib") == status("plain") == "finished"

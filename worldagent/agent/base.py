@@ -157,7 +157,7 @@ class Agent(nn.Module, ABC):
 
     def _follower_of(self, source: Network) -> Network:
         """A copy that `_follow` moves towards `source`."""
-        follower = copy.deepcopy(source).requires_grad_(False)
+        follower = copy.deepcopy(source).eval().requires_grad_(False)
         self._followed_weights[0].extend(follower.parameters())
         self._followed_weights[1].extend(source.parameters())
         self._followed_buffers += zip(follower.buffers(), source.buffers(), strict=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from worldagent.actions import SquashedNormal
-from worldagent.config.schema import PlannerConfig
+from worldagent.config.schema import PinnedConfig, PlannerConfig
 from worldagent.nets.networks import ModelNetworks
 from worldagent.types import Carry, LatentModel, LatentState, Policy, Tensors
 
@@ -25,22 +25,22 @@ class Planner:
     critics: Callable[[Tensor, Tensor], Tensor]
     config: PlannerConfig
     discount: float
-    rounds: int = 2
-    initial_std: float = 0.2  # around the mean of the actor's plans
+    pinned: PinnedConfig
 
     def plan(self, state: LatentState, generator: torch.Generator) -> Tensor:
         """The mean [T, A] of the best plans from one state."""
-        config = self.config
-        proposals = self._propose(_tile(state, config.samples // 3), generator)
+        config, pinned = self.config, self.pinned
+        proposals = self._propose(_tile(state, pinned.planner_actor_samples), generator)
         mean = proposals.mean(0)
-        std = torch.full_like(mean, self.initial_std)
+        std = torch.full_like(mean, pinned.planner_initial_std)
         starts = _tile(state, len(proposals) + config.samples)
-        for _ in range(self.rounds):
+        for _ in range(pinned.planner_rounds):
             drawn = draw_candidates(mean, std, config.samples, generator)
             plans = torch.cat([proposals, drawn.clamp(-1, 1)])
             first_value = self.critics(starts.latent, plans[:, 0]).mean(0)
             scores = self._predict_return(starts, plans).lerp(first_value, CRITIC_SHARE)
-            mean, std = fit_elites(select_elites(plans, scores, config.samples // 4), MIN_STD)
+            elites = select_elites(plans, scores, min(pinned.planner_elites, config.samples))
+            mean, std = fit_elites(elites, MIN_STD)
         return mean
 
     def _propose(self, state: LatentState, generator: torch.Generator) -> Tensor:

@@ -32,15 +32,15 @@ class HeadPolicy(Policy):
     networks: HeadNetworks
 
     def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
-        head, latent = self.networks.head, self.networks.encoder.encode(observation)
+        head, encode = self.networks.head, self.networks.encoder.encode
         if head.executes == 1:
-            action = head.act(latent, carry.random)[0]
+            action = head.act(encode(observation), carry.random)[0]
             return action, carry._replace(action=action)
         count, size = carry.action.shape
         chunk = carry.memory.get("chunk", torch.zeros(count, head.executes, size)).clone()
         taken = carry.memory.get("taken", torch.zeros(count, dtype=torch.int64)) * ~is_first
         if spent := (taken == 0).nonzero()[:, 0].tolist():
-            fresh = head.act(latent[spent], [carry.random[row] for row in spent])
+            fresh = head.act(encode(observation)[spent], [carry.random[row] for row in spent])
             chunk[spent] = fresh.transpose(0, 1).cpu()
         action = chunk[torch.arange(count), taken]
         return action, Carry(

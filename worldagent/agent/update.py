@@ -45,6 +45,7 @@ class ActorCritic(Agent):
     ) -> None:
         super().__init__(config, networks, latent_losses, bf16=bf16)
         self.spec = spec
+        networks.encoder.eval()  # It acts between updates, and a user's may have dropout.
         self.target_encoder = self._follower_of(networks.encoder)
         self.target_critics = self._follower_of(networks.critics)
         initial = torch.tensor(math.log(INITIAL_TEMPERATURE), device=self.device)
@@ -56,9 +57,10 @@ class ActorCritic(Agent):
 
     def _update(self, batch: Batch, steps: int) -> Metrics:
         now = self.scheduled(steps)
-        self.networks.encoder.track(batch.obs)
+        self.networks.encoder.train().track(batch.obs)
         with self._autocast():
             loss, metrics, state = self._replay_loss(batch, now)
+        self.networks.encoder.eval()
         self._backward(loss, metrics)
         if self.updates % ACTOR_EVERY == 0:
             with frozen(self.judge):

@@ -1,17 +1,16 @@
-"""From what earlier releases stored to the present format. No other module knows an older one.
+"""From every format that earlier releases stored to the present one.
 
 Format 1 had one environment, one observation array and more settings. Files are converted as they
 are read, and only a resume writes a run's config and checkpoint again.
 """
 
 import re
-from collections.abc import Mapping
-from functools import cache
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from worldagent.errors import UserError, notify
+from worldagent.errors import UserError
 
 VERSION = 2
 
@@ -24,6 +23,7 @@ _FORMER = {
     "pixels.zoom": 1.0,
     "encoder.network": "plain",
     "encoder.whole_frame": False,
+    "model.full_horizon_share": 0.0,
 }
 _PINNED = {
     "encoder.whole_frame": "pinned.whole_frame",
@@ -34,10 +34,14 @@ _PINNED = {
     "imitation.hidden_size": "pinned.head_size",
     "imitation.components": "pinned.head_components",
     "diffusion.sampling_steps": "pinned.head_denoising_steps",
+    "planner.actor_samples": "pinned.planner_actor_samples",
+    "planner.elites": "pinned.planner_elites",
+    "planner.rounds": "pinned.planner_rounds",
+    "planner.initial_std": "pinned.planner_initial_std",
     "search.features": "pinned.search_features",
     "search.hidden_size": "pinned.search_hidden_size",
 }
-# With the value that every run now has. No network that acts depends on them.
+# With the value that every run now has. No policy's actions depend on them.
 _REMOVED: Values = {
     "encoder.club_form": "observation",
     "encoder.club_budget": None,
@@ -47,10 +51,6 @@ _REMOVED: Values = {
     "sac.actor_every": 2,
     "sac.initial_temperature": 0.01,
     "imagination.trace_decay": 0.95,
-    "planner.actor_samples": 16,
-    "planner.elites": 12,
-    "planner.rounds": 2,
-    "planner.initial_std": 0.2,
     "search.elite_share": 0.25,
     "search.memory": 2,
     "search.best_share": 0.01,
@@ -66,7 +66,6 @@ _RENAMED = {
     r"^objective\.": "",
 }
 _REMOVED_WEIGHTS = ("latent_losses.club.", "latent_losses.reconstruction.")
-_notify_once = cache(notify)
 
 
 def is_current(kind: str, version: object, where: object) -> bool:
@@ -83,55 +82,56 @@ def refuse_if_removed(name: str, origin: str) -> None:
         raise UserError(f"{origin}: {name} is no longer a setting; CHANGELOG.md says what to do")
 
 
-def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        if isinstance(value, Mapping):
-            flat |= {f"{key}.{name}": inner for name, inner in flatten(value).items()}
-        else:
-            flat[key] = value
-    return flat
-
-
 def config(stored: Values) -> Values:
     """By dotted names. A value is text if it comes from a file."""
     values = dict(stored)
     if "runtime.compile" in values and "seed" in values:  # a run's own, not a file of overrides
         values = _FORMER | values
-        side = str(values.get("pixels.size"))
-        in_whole_patches = (
-            values["encoder.network"] == "patches" and side.isdecimal() and int(side) % 4 == 0
-        )
-        if in_whole_patches or values.get("observation") == "state":
-            values["encoder.whole_frame"] = True  # Nothing is padded either way.
-        if values.get("data") and values.get("pixels.camera") is None:
+        on_states = values.get("observation") == "state"
+        if on_states or _needs_no_padding(values):
+            values["encoder.whole_frame"] = True
+        if values.get("data") and not (
+            on_states or values.get("env") or values.get("pixels.camera") is not None
+        ):
             values["protocol"] = "published"  # Data was filmed by it, whatever the setting said.
     now = _REMOVED | ({"model.full_horizon_share": 0.0} if values.get("data") else {})
-    lost = [name for name, value in now.items() if str(values.pop(name, value)) != str(value)]
-    if (
-        "encoder.club_form" in lost
-    ):  # Its weight would collapse the latent under the form that is left.
-        values.pop("encoder.club_weight", None)
-        lost.append("encoder.club_weight")
+    had = {name: values.pop(name, value) for name, value in now.items()}
+    lost = {name: value for name, value in had.items() if str(value) != str(now[name])}
+    if "encoder.club_form" in lost and "encoder.club_weight" in values:
+        # It would collapse the latent under the form that is left.
+        lost["encoder.club_weight"] = values.pop("encoder.club_weight")
     if lost:
-        _notify_once(
-            f"Stored values of removed settings give way to the defaults: {', '.join(lost)}."
-        )
-    if str(samples := values.get("planner.samples")).isdecimal():
-        values["planner.samples"] = max(int(str(samples)), 8)
+        values["pinned.removed"] = [f"{name} {value}" for name, value in lost.items()]
     return {_PINNED.get(name, name): value for name, value in values.items()}
 
 
-def replay(arrays: Mapping[str, Any]) -> Values:
-    """A chunk's arrays, which need not have been read yet."""
-    observation = arrays["observation"]
-    others = {name: each for name, each in arrays.items() if name != "observation"}
+def _needs_no_padding(values: Values) -> bool:
+    """Whether the encoder read the whole frame as it was."""
+    with suppress(LookupError, TypeError, ValueError, ZeroDivisionError):
+        side, field, jump = int(values["pixels.size"]), 4, 2
+        for stride in values.get("encoder.strides", (2, 1)):
+            field, jump = field + 2 * jump, jump * int(stride)
+        left_over = {
+            "patches": side % 4,
+            "palette": side % (4 * max(1, side // 24)),
+            "resnet": side % 2,
+            "plain": (side - field) % jump,
+        }
+        return not left_over[values["encoder.network"]]
+    return False
+
+
+def replay(arrays: Values) -> Values:
+    """A chunk's arrays."""
+    others = dict(arrays)
+    observation = others.pop("observation")
     part = "image" if len(observation.shape) == 4 else "state"
-    stream = np.broadcast_to(np.int16(0), observation.shape[:1])
+    stream = np.zeros(observation.shape[:1], np.int16)
     return others | {f"observation.{part}": observation, "stream": stream}
 
 
 def checkpoint(stored: Values) -> Values:
+    """One whose config is by dotted names already."""
     spec = stored["spec"]
     shape, size = spec["observation_shape"], spec["action_size"]
     part = "image" if len(shape) == 4 else "state"
@@ -141,7 +141,7 @@ def checkpoint(stored: Values) -> Values:
         {"recent": None, "own_policy_seeds": False}
         | stored
         | {
-            "config": config(flatten(stored["config"])),
+            "config": config(stored["config"]),
             "spec": {
                 "parts": {part: shape},
                 "actions": actions,

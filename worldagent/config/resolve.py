@@ -92,7 +92,8 @@ def resolve(
     asked_protocol = values.get("protocol", Config().protocol)
     if recorded:
         assumed = _assumed_recording(config, recorded, given)
-        if listed := ", ".join(f"{name} {value}" for name, value in assumed.items()):
+        listed = ", ".join(f"{name} {value}" for name, value in assumed.items())
+        if listed and (config.domain or not recorded.settings):  # Only dm_control has protocols.
             say(f"The data does not say how it was recorded. Assuming the usual: {listed}.")
         values |= assumed | _from_recording(recorded, given)
         values |= _frame_size(recorded, values) | _replay_for(recorded, config)
@@ -205,8 +206,9 @@ def _from_initial(config: Config, initial: Config) -> Values:
 def _assumed_recording(config: Config, recorded: Recorded, given: Values) -> Values:
     """Episodes that do not say how they were recorded are taken to be like published ones."""
     said, usual = recorded.settings, dict[str, Any]()
-    by_protocol = {"action_repeat", "pixels.camera"} if recorded.frame_shape else {"action_repeat"}
-    if not (config.env or "env" in said or by_protocol <= said.keys()):
+    lacks_camera = recorded.frame_shape and "pixels.camera" not in said
+    lacks_repeat = "action_repeat" not in said and (said or not recorded.usual_repeat)
+    if (lacks_camera or lacks_repeat) and not (config.env or "env" in said):
         usual["protocol"] = "published"
     if not said and recorded.usual_repeat:
         usual["action_repeat"] = recorded.usual_repeat

@@ -198,8 +198,8 @@ class DiffusionConfig(Section):
 class PlannerConfig(Section):
     horizon: Horizon = 3
     """Agent steps in a plan."""
-    samples: Annotated[int, Field(ge=8, le=8192), Whole] = 48
-    """Plans drawn in each round. The actor adds a third as many, and the best quarter are kept."""
+    samples: Width = 48
+    """Plans drawn from the Gaussian in each round."""
 
 
 class SearchConfig(Section):
@@ -248,7 +248,7 @@ class RuntimeConfig(Section):
 
 
 class PinnedConfig(Section):
-    """Values that are not settings. A run stores them so that its networks can be built again."""
+    """Values that are not settings. A run stores them so that it will always act as it did."""
 
     whole_frame: bool = True
     """Pad a frame whose side does not suit the encoder, which would else miss its last pixels."""
@@ -266,10 +266,20 @@ class PinnedConfig(Section):
     """Gaussians in the mixture."""
     head_denoising_steps: Horizon = 3
     """Of the diffusion head, for one chunk."""
+    planner_actor_samples: Width = 16
+    """Plans drawn from the actor."""
+    planner_elites: Width = 12
+    """Best plans, to which the Gaussian is refitted."""
+    planner_rounds: Horizon = 2
+    """Refits per action."""
+    planner_initial_std: Annotated[float, Field(gt=0, le=2)] = 0.2
+    """Of the Gaussian, which starts at the mean of the actor's plans."""
     search_features: Width = 24
     """Principal components of the latent that a searched policy reads."""
     search_hidden_size: Annotated[int, Field(ge=2, le=256), Whole] = 16
     """Width of a searched policy's one hidden layer."""
+    removed: tuple[str, ...] = ()
+    """Settings that the run began with and that no longer exist, with their values."""
 
 
 class Config(Section):

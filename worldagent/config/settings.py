@@ -7,7 +7,6 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from worldagent.config import migrate
-from worldagent.config.migrate import flatten
 from worldagent.config.schema import COMPLETE, Config
 from worldagent.errors import UserError, unknown
 
@@ -31,6 +30,16 @@ def _walk(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fie
 FIELDS = dict(_walk(Config))
 SETTINGS = [name for name in FIELDS if not name.startswith("pinned.")]
 SECTIONS = {name.partition(".")[0] for name in FIELDS if "." in name}
+
+
+def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{key}.{name}": inner for name, inner in flatten(value).items()}
+        else:
+            flat[key] = value
+    return flat
 
 
 def values_of(config: Config) -> dict[str, Any]:
@@ -57,7 +66,9 @@ def validate(settings: Settings, base: Config | None = None, *, complete: bool =
     for name, (value, origin) in settings.items():
         if name not in FIELDS:
             migrate.refuse_if_removed(name, origin)
-            raise UserError(f"{origin}: {unknown('setting', name, {*FIELDS, *SECTIONS} - {name})}")
+            raise UserError(
+                f"{origin}: {unknown('setting', name, {*SETTINGS, *SECTIONS} - {name})}"
+            )
         section, _, field = name.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[field] = value
     try:

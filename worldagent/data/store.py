@@ -67,7 +67,7 @@ class ReplayStore:
         try:
             with chunk.path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 current = migrate.is_current("replay", stored["format_version"], chunk.path)
-                arrays = stored if current else migrate.replay(stored)
+                arrays = stored if current else migrate.replay(dict(stored))
                 return self._checked({name: arrays[name] for name in self._replay.columns}, chunk)
         except UserError:
             raise

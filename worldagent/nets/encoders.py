@@ -45,7 +45,6 @@ class Encoder(nn.Module):
         super().__init__()
         self.by_name: dict[str, PartEncoder] = {**images, **vectors}
         self.parts = nn.ModuleDict(self.by_name)
-        self.image_size = sum(each.latent_size for each in images.values())
         self.latent_size = sum(each.latent_size for each in self.by_name.values())
         self.register_buffer("anchor", torch.empty(0), persistent=False)
 

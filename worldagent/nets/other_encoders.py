@@ -18,7 +18,8 @@ from worldagent.nets.encoders import (
 )
 from worldagent.types import Shape
 
-LAST_SIDE = 6  # Blocks are added until the maps are no larger.
+LAST_SIDE = 6  # Residual blocks are added until the maps are no larger.
+# Of the palette.
 TABLE_BITS = 12
 WIDTH = 32
 MIN_POOLED_SIDE = 24  # px

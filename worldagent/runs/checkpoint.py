@@ -11,7 +11,7 @@ import torch
 from worldagent.actions import kind_from_stored, stored_kind
 from worldagent.config import migrate
 from worldagent.config.schema import Config
-from worldagent.config.settings import labelled, validate
+from worldagent.config.settings import flatten, labelled, validate
 from worldagent.errors import RunError, UserError
 from worldagent.files import write_atomically
 from worldagent.runs.folder import RunFolder
@@ -54,9 +54,11 @@ def load(run: Path) -> Checkpoint:
     if not isinstance(contents, dict) or contents.get("format") != FORMAT:
         raise UserError(f"{path} is not a worldagent checkpoint")
     try:
-        if not migrate.is_current("checkpoint", contents.get("format_version"), path):
+        is_current = migrate.is_current("checkpoint", contents.get("format_version"), path)
+        contents["config"] = flatten(contents["config"])
+        if not is_current:
             contents = migrate.checkpoint(contents)
-        config = validate(labelled(migrate.flatten(contents["config"]), str(path)))
+        config = validate(labelled(contents["config"], str(path)))
         spec = Spec(**contents["spec"] | {"actions": kind_from_stored(contents["spec"]["actions"])})
         return Checkpoint(config, spec, *(contents[name] for name in Checkpoint._fields[2:]))
     except (LookupError, TypeError, AttributeError) as error:

@@ -8,15 +8,13 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cache
 from pathlib import Path
 
-import joblib
-
 from worldagent.actions import BoxActions
 from worldagent.config.idle import check_flags_act
 from worldagent.config.resolve import task_name
 from worldagent.config.schema import Config
 from worldagent.config.settings import Setting, Settings, validate
 from worldagent.errors import UserError, notify
-from worldagent.machine import MAX_DEFAULT_THREADS, memory_limit
+from worldagent.machine import MAX_DEFAULT_THREADS, available_cores, memory_limit
 from worldagent.runs.folder import file_name
 from worldagent.tools.jobs import Ending, Job
 from worldagent.training.memory import replay_bytes
@@ -92,7 +90,7 @@ def runs_that_fit(jobs: list[Job], memory: int) -> int:
 
 
 def run_locally(jobs: list[Job]) -> Generator[tuple[Job, Ending], None, None]:
-    workers, threads = share_cores(jobs, joblib.cpu_count())
+    workers, threads = share_cores(jobs, available_cores())
     workers = min(workers, runs_that_fit(jobs, memory_limit()))
     notify(f"{len(jobs)} runs, {min(workers, len(jobs))} at a time, each with a .log file.")
     with StopRequest().listening(), ThreadPoolExecutor(workers) as pool:

@@ -5,6 +5,7 @@ two threads from running different work. Two processes keep both cores busy.
 """
 
 import copy
+import os
 import pickle
 import signal
 import sys
@@ -62,7 +63,7 @@ class BackgroundAgent:
     def __init__(
         self, config: Config, spec: Spec, hardware: Hardware, initial: StateDict | None = None
     ) -> None:
-        self.networks = build.build_networks(config, spec, hardware.device)
+        self.networks = build.build_networks(config, spec, hardware.device).eval()
         self.updates = 0
         self._metrics: dict[str, float] = {}
         self._busy = True
@@ -175,7 +176,7 @@ def _learn(
 ) -> None:
     torch.set_num_threads(hardware.threads)
     keep_freed_memory()
-    for module in plugins.modules_of(config, training=True):
+    for module in plugins.modules_of(plugins.learned_classes(config)):
         plugins.import_module(module)
     agent = build.build_agent(config, spec, hardware, initial)
     weights = list(agent.weights().values())
@@ -219,6 +220,13 @@ def _spawning() -> Iterator[None]:
         undo.callback(setattr, me, "daemon", me.daemon)
         undo.callback(sys.modules.update, __main__=main)
         me.daemon, sys.modules["__main__"] = False, types.ModuleType("__main__")
+        # The child takes over this process's start method, and would not know joblib's.
+        method = multiprocessing.get_start_method(allow_none=True)
+        undo.callback(multiprocessing.set_start_method, method, force=True)
+        multiprocessing.set_start_method("spawn", force=True)
+        if "PYTHONSAFEPATH" not in os.environ:  # A user's random.py must not stand in for Python's.
+            undo.callback(os.environ.pop, "PYTHONSAFEPATH")
+            os.environ["PYTHONSAFEPATH"] = "1"
         if threading.current_thread() is threading.main_thread():
             undo.callback(
                 signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -64,6 +64,8 @@ def resume(run: Path, changes: Settings, env_fn: EnvFunction | None, started: fl
             raise UserError(f"{folder.checkpoint} is missing: put it back to resume")
         if saved is None:
             notify(f"{folder.path} has no checkpoint yet, so the run starts again.")
+        if removed := config.pinned.removed:
+            notify(f"The run goes on without settings that no longer exist: {', '.join(removed)}.")
         announce_import(config)
         Session(config, env_fn, saved, started, resources).run(folder)
     return folder.path
@@ -89,7 +91,9 @@ class Session:
         resources: ExitStack,
     ) -> None:
         check_episodes(config.eval.episodes)
-        plugins.import_for(config, training=True)
+        plugins.import_classes(
+            [*plugins.learned_classes(config), config.explore.policy, config.eval.policy]
+        )
         self.config = config
         self.saved = saved
         self.progress = Progress(config, started)
@@ -124,7 +128,7 @@ class Session:
     def _open_agent(self) -> Agent | BackgroundAgent:
         config, sources, hardware = self.config, self.sources, self.hardware
         # Another process cannot import a class that the running script or notebook defines.
-        importable = "__main__" not in plugins.modules_of(config, training=True)
+        importable = "__main__" not in plugins.modules_of(plugins.learned_classes(config))
         if sources.envs and hardware.device.type == "cpu" and hardware.threads > 1 and importable:
             self._resources.enter_context(torch_threads(1))
             learner_hardware = hardware._replace(threads=hardware.threads - 1)
@@ -151,7 +155,7 @@ class Session:
     def _evaluator(self, networks: Networks) -> Evaluator | None:
         if (envs := self.sources.eval_envs) is None:
             return None
-        copied = copy.deepcopy(networks)
+        copied = copy.deepcopy(networks).eval()
         policy = build.build_policy(self.config, copied, self.hardware, explore=False)
         return Evaluator(self.config, envs, copied, policy, self.sources.record_video)
 

@@ -11,7 +11,7 @@ from worldagent import build
 from worldagent.config.fields import HEAD_SETTINGS, NETWORK_SETTINGS
 from worldagent.config.resolve import action_repeat, env_count, resolve, task_name
 from worldagent.config.schema import Config
-from worldagent.config.settings import differences
+from worldagent.config.settings import differences, replace
 from worldagent.data.formats import Dataset
 from worldagent.data.replay import Replay
 from worldagent.data.surveys import summarise
@@ -35,6 +35,9 @@ def settle(config: Config, say: Callable[[str], None] = notify) -> Config:
     recorded = config.data or config.replay.prefill
     dataset = Dataset(recorded) if recorded else None
     settled = resolve(config, initial, dataset.facts if dataset else None, say)
+    if removed := settled.pinned.removed:
+        say(f"These settings no longer exist, and are left out: {', '.join(removed)}.")
+        settled = replace(settled, {"pinned.removed": ()})
     if dataset and not settled.imitates:
         _check_rewards(dataset, settled)
     return settled
@@ -130,7 +133,9 @@ class Sources:
             whose = f"{dataset.path} holds" if dataset else "the run was trained on"
             raise UserError(f"{whose} {expected}, but the environment has {spec}")
         # Offline the environment only evaluates, so it must not set the reward scale.
-        return spec if self.envs else dataclasses.replace(spec, reward_bound=0)
+        if self.envs is None and expected:
+            return dataclasses.replace(spec, reward_bound=expected.reward_bound)
+        return spec
 
     def _can_record(self) -> bool:
         if not (self._config.eval.video and self.eval_envs):

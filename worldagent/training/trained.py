@@ -41,20 +41,25 @@ class TrainedAgent:
         self.own_policy_seeds = saved.own_policy_seeds
         self._replay_rows: int = saved.training["replay_rows"] if saved.training else 0
         self.config: Config = replace(saved.config, {"device": "cpu", **(changes or {})})
-        if may_import:
-            plugins.import_for(self.config, training=False)
+        self._may_import = may_import
+        self._import(self.config.encoder.network, self.config.imitation.head)
         self.hardware = choose_hardware(self.config)
         # Initialising weights must not move the caller's random generator.
         with torch.random.fork_rng(devices=[]):
             self.networks = build.build_networks(self.config, self.spec, self.hardware.device)
         try:
-            self.networks.requires_grad_(False).load_state_dict(saved.networks)
+            self.networks.eval().requires_grad_(False).load_state_dict(saved.networks)
         except (RuntimeError, TypeError):
             raise UserError(
                 f"the weights in {run} do not fit the config stored with them"
             ) from None
 
+    def _import(self, *classes: str) -> None:
+        if self._may_import:
+            plugins.import_classes(classes)
+
     def policy(self, *, explore: bool = False) -> Policy:
+        self._import((self.config.explore if explore else self.config.eval).policy)
         return build.build_policy(self.config, self.networks, self.hardware, explore=explore)
 
     def read_replay(self) -> Replay | None:

@@ -103,7 +103,7 @@ class Distractions:
             self._colours = self._strength * random["colour"].uniform(-1, 1, (materials, 3))
         if self.backgrounds:
             index, self._time = random["background"].integers([self.backgrounds.count, 2**16])
-            self._clip_index = int(index)
+            self._clip = self.backgrounds.clip(int(index))
 
     def advance(self) -> None:
         if not self._config.dynamic:
@@ -139,8 +139,7 @@ class Distractions:
 
     @property
     def background(self) -> np.ndarray:
-        assert self.backgrounds
-        clip = self.backgrounds.clip(self._clip_index)
+        clip = self._clip
         last = len(clip) - 1
         return np.asarray(clip[abs(self._time % max(1, 2 * last) - last)])  # back, then forth
 

@@ -1,7 +1,6 @@
 """Published results, from a CSV file as a program or a spreadsheet saves it."""
 
 import io
-import itertools
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,11 +9,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from worldagent.errors import UserError, first_line
+from worldagent.errors import UserError
 from worldagent.files import read_text
 
 MAX_BYTES = 16 * 1024 * 1024
-MAX_TITLE_LINES = 1000
 REQUIRED = ("method", "domain", "task", "env_steps", "mean_return")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 
@@ -68,38 +66,41 @@ def read_references(path: Path) -> list[Reference]:
 
 def _rows(text: str, path: Path) -> list[Row]:
     """The delimiter is the one that reveals the header; lines above the header are titles."""
-    lines = text.splitlines()
-    for delimiter, top in itertools.product(",;\t|", range(min(len(lines), MAX_TITLE_LINES + 1))):
-        if set(REQUIRED) <= set(
-            header := _column_names(lines[top].replace('"', "").split(delimiter))
-        ):
-            table = _cells(lines[top + 1 :], delimiter, path)
+    for delimiter in filter(text.__contains__, ",;\t|"):
+        lines = enumerate(_cells(text, delimiter, path), start=1)
+        names = (_column_names(cells) for _, cells in lines)
+        if header := next((each for each in names if set(REQUIRED) <= set(each)), None):
+            while not header[-1]:
+                header.pop()
             return [
                 _row(line, cells, header, path)
-                for line, cells in enumerate(table, start=top + 2)
+                for line, cells in lines
                 if _holds_data(cells, header)
             ]
     raise UserError(f"{path} has no header with the columns {', '.join(REQUIRED)}")
 
 
-def _cells(lines: list[str], delimiter: str, path: Path) -> list[list[str]]:
+def _cells(text: str, delimiter: str, path: Path) -> list[list[str]]:
     """As text, so that each column's own numbers can say what its marks mean."""
-    width = 1 + max((line.count(delimiter) for line in lines), default=0)
+    lines = text.splitlines()
+    width = 2 * max(line.count(delimiter) for line in lines) + 1  # A quoted cell may wrap its row.
     if width * len(lines) > MAX_BYTES:
         raise UserError(f"{path} would have more than {MAX_BYTES:,} cells")
     try:
         table = pd.read_csv(
-            io.StringIO("\n".join([*lines, delimiter * (width - 1), ""])),
+            io.StringIO(delimiter * (width - 1) + "\n" + text, newline=None),
             sep=delimiter,
-            names=range(width),
+            header=None,
             dtype=str,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
         )
-    except pd.errors.ParserError as error:
-        raise UserError(f"{path} cannot be read as CSV: {first_line(error)}") from None
-    return [list(map(_clean, row)) for row in table.itertuples(index=False)]
+    except pd.errors.ParserError:
+        raise UserError(
+            f"{path} has a quote that is not closed, or a row that wraps too often"
+        ) from None
+    return [list(map(_clean, row)) for row in table[1:].itertuples(index=False)]
 
 
 def _holds_data(cells: list[str], header: list[str]) -> bool:

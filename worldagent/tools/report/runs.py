@@ -201,22 +201,29 @@ def _sweep_label(run: Run) -> str:
 def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
     """A default that depends on the task reads "by task", so that it does not split a variant.
 
-    The exception is a value that the same sweep variant sets on purpose for all its tasks.
+    The exceptions are a value that a sweep's variant sets on purpose for all its tasks, and one
+    that tells its runs of one task apart.
     """
     settings = {}
     values = {run: values_of(resolve(run.config)) for run in runs}
-    chosen = {
-        (_sweep_label(run), name, values[run][name])
-        for run in runs
-        for name in _unusual(run.config)
-    }
-    # Nor does any such value, or a source, unless runs of one task are told apart by it.
+    # So does a source, unless runs of one task are told apart by it.
     seen: dict[tuple[str, str], set[object]] = defaultdict(set)
-    for run, name in itertools.product(runs, (*_SOURCES, *_USUAL)):
+    for run, name in itertools.product(runs, _SOURCES):
         seen[run.task, name] |= {values[run][name]} - {None}
-    telling = {name for (_, name), found in seen.items() if len(found) > 1}
+    labels, unusual = (
+        {run: _sweep_label(run) for run in runs},
+        {run: _unusual(run.config) for run in runs},
+    )
+    telling = set()  # of runs and settings
+    for label, name in itertools.product(set(labels.values()), _USUAL):
+        peers = [run for run in runs if labels[run] == label]
+        chosen = [run for run in peers if name in unusual[run]]
+        found = {(run.task, values[run][name]) for run in peers}
+        if len(found) > len(dict(found)):
+            telling |= {(run, name) for run in chosen}
+        elif chosen and len({value for _, value in found}) == 1:
+            telling |= {(run, name) for run in peers}
     for run in runs:
-        label = _sweep_label(run)
         shown = {
             name: str(value)
             for name, value in values[run].items()
@@ -227,10 +234,7 @@ def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
                 shown[name] = _BY_TASK
         if run.config.data:
             shown["replay.capacity"] = _BY_TASK
-        for name in _USUAL:
-            on_purpose = label and (label, name, values[run][name]) in chosen
-            if not (name in telling and (on_purpose or name in _unusual(run.config))):
-                shown[name] = _BY_TASK
+        shown |= {name: _BY_TASK for name in _USUAL if (run, name) not in telling}
         settings[run] = shown
     return settings
 

@@ -18,9 +18,10 @@ ELITE_SHARE = 0.25
 RECENT_GENERATIONS = 2
 # Of the all-time best among the elites that are fitted. A larger share holds the mean back.
 BEST_SHARE = 0.01
-# In one update of the hypernetwork.
+
+# Of one update of the hypernetwork.
 DRAWS = 8
-ELITES = 16
+MATCHED_ELITES = 16
 LATENTS = 32
 LEARNING_RATE = 3e-3
 
@@ -100,7 +101,7 @@ class HypernetworkLearner:
         """Gives the mean squared error of the actions."""
         head, generator = self._head, self._generator
         latent = self._latents[torch.randint(len(self._latents), [LATENTS], generator=generator)]
-        elites = elites[torch.randperm(len(elites), generator=generator)[:ELITES]]
+        elites = elites[torch.randperm(len(elites), generator=generator)[:MATCHED_ELITES]]
         draws = head.draw(torch.randn(DRAWS, NOISE_SIZE, generator=generator))
         difference = head.policies(elites, latent)[:, None] - head.policies(draws, latent)
         errors = difference.square().mean((2, 3))  # [elites, draws]
