@@ -174,15 +174,15 @@ def test_a_stored_config_repeats_its_own_network_and_a_file_of_overrides_gets_to
 def test_a_stored_runs_removed_settings_are_kept_on_record(cli):
     run = shutil.copytree(SAMPLES / "format-1", Path("run"))
     saved, text = torch.load(run / "checkpoint.pt"), (run / "config.yaml").read_text()
-    saved["config"]["encoder"] |= {"club_form": "correlation", "club_weight": 0.003}
+    saved["config"]["encoder"] |= {"club_form": "correlation", "club_weight": 3e-5}
     saved["config"]["planner"]["elites"] = 5
     torch.save(saved, run / "checkpoint.pt")
-    text = text.replace("club_weight: 1.0e-06", "club_weight: 0.003\n  club_form: correlation")
+    text = text.replace("club_weight: 1.0e-06", "club_weight: 3.0e-05\n  club_form: correlation")
     (run / "config.yaml").write_text(text.replace("elites: 12", "elites: 5"))
     code, _, error = cli("train", "--resume", run, "--steps", 80)
     assert code == 0 and "no longer exist: encoder.club_form correlation" in error
     config = RunFolder(run).read_config()
-    assert "encoder.club_weight 0.003" in config.pinned.removed
+    assert "encoder.club_weight 3e-05" in config.pinned.removed
     assert (config.encoder.club_weight, config.pinned.planner_elites) == (1e-6, 5)
     assert "are left out" in cli("train", "--config", run / "config.yaml", "--logdir", "again")[2]
     assert RunFolder(Path("again")).read_config().pinned.removed == ()

@@ -96,13 +96,20 @@ def config(stored: Values) -> Values:
             values["protocol"] = "published"  # Data was filmed by it, whatever the setting said.
     now = _REMOVED | ({"model.full_horizon_share": 0.0} if values.get("data") else {})
     had = {name: values.pop(name, value) for name, value in now.items()}
-    lost = {name: value for name, value in had.items() if str(value) != str(now[name])}
+    lost = {name: value for name, value in had.items() if _spelled(value) != _spelled(now[name])}
     if "encoder.club_form" in lost and "encoder.club_weight" in values:
         # It would collapse the latent under the form that is left.
         lost["encoder.club_weight"] = values.pop("encoder.club_weight")
     if lost:
-        values["pinned.removed"] = [f"{name} {value}" for name, value in lost.items()]
+        values["pinned.removed"] = [f"{name} {_spelled(value)}" for name, value in lost.items()]
     return {_PINNED.get(name, name): value for name, value in values.items()}
+
+
+def _spelled(value: Any) -> str:
+    """The same for a checkpoint's number and for its text in a file."""
+    with suppress(TypeError, ValueError):
+        return f"{float(value):g}"
+    return str(value)
 
 
 def _needs_no_padding(values: Values) -> bool:
