@@ -48,9 +48,8 @@ def train(logdir):
 with multiprocessing.get_context("fork").Pool(1) as pool:
     pool.map(train, ["pooled"])
 joblib.Parallel(2)([joblib.delayed(train)("joblib")])
-multiprocessing.set_start_method(None, force=True)
 train("plain")
-assert multiprocessing.get_start_method(allow_none=True) is None
+assert multiprocessing.get_start_method() == "fork"
 """
 
 
