@@ -42,7 +42,7 @@ SCRIPT = """
 import joblib, multiprocessing, worldagent
 print("the script ran")
 def train(logdir):
-    settings = {"eval": {"video": False, "episodes": 1}, "runtime": {"compile": False}}
+    settings = {"eval": {"video": False, "episodes": 1}}
     config = worldagent.Config(env="toys:Dot-v0", steps=5, threads=2, logdir=logdir, **settings)
     worldagent.train(config)
 with multiprocessing.get_context("fork").Pool(1) as pool:
@@ -57,5 +57,7 @@ assert multiprocessing.get_start_method() == "fork"
 def test_a_script_needs_no_main_guard_and_may_train_in_a_pool(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     Path("script.py").write_text(SCRIPT)
-    assert subprocess.check_output([sys.executable, "script.py"], text=True) == "the script ran\n"
+    monkeypatch.setenv("CXX", "no-such-compiler")  # So that the learner has something to say.
+    done = subprocess.run([sys.executable, "script.py"], text=True, capture_output=True, check=True)
+    assert done.stdout == "the script ran\n" and "Warning" not in done.stderr
     assert status("pooled") == status("joblib") == status("plain") == "finished"

@@ -20,6 +20,7 @@ import psutil
 import torch
 from torch import Tensor, multiprocessing
 from torch.utils import _pytree as pytree
+from tqdm import tqdm
 
 from worldagent import build, plugins
 from worldagent.agent.base import Agent
@@ -162,6 +163,8 @@ def _serve(link: Connection, memory: Any) -> None:
     # The run's process decides when to stop, and needs this one in order to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    # tqdm's own lock is a semaphore, which a killed process would leave behind with a warning.
+    tqdm.set_lock(threading.RLock())
     with suppress(EOFError, ConnectionError):  # The run's process was killed.
         _learn(link, memory, *link.recv())
 
