@@ -97,13 +97,8 @@ def build_agent(
     if isinstance(networks, HeadNetworks):
         return Imitator(config, networks, losses, bf16=hardware.bf16)
     assert isinstance(networks, ModelNetworks)
-    agent = (
-        OfflineAgent
-        if config.data
-        else ImaginingAgent
-        if config.imagination.enabled
-        else ActorCritic
-    )
+    online_agent = ImaginingAgent if config.imagination.enabled else ActorCritic
+    agent = OfflineAgent if config.data else online_agent
     return agent(config, spec, networks, losses, bf16=hardware.bf16)
 
 

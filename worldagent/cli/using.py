@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from worldagent.cli.flags import at_least
 from worldagent.config.idle import check_flags_act
-from worldagent.config.resolve import env_count
+from worldagent.config.resolve import eval_env_count
 from worldagent.config.schema import DistractionLevel
 from worldagent.config.settings import labelled
 from worldagent.errors import UserError, notify
@@ -69,7 +69,7 @@ def eval_command(args: argparse.Namespace) -> None:
     check_episodes(config.eval.episodes)
     if args.saliency and not (args.video and agent.spec.images):
         raise UserError("--saliency needs --video, and a run that learned from pixels")
-    count = min(env_count(config), config.eval.episodes)
+    count = eval_env_count(config)
     # Whatever a user's environment prints must not land among the results.
     with (
         redirect_stdout(sys.stderr),

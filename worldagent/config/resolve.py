@@ -147,6 +147,11 @@ def env_count(config: Config) -> int:
     return config.envs or (CONTROL_SUITE_ENVS if config.domain else 1)
 
 
+def eval_env_count(config: Config) -> int:
+    """One rule for all commands, since a batch of another size rounds differently."""
+    return min(env_count(config), config.eval.episodes)
+
+
 def action_repeat(config: Config) -> int:
     return config.action_repeat or _protocol(config).action_repeat
 

@@ -9,7 +9,7 @@ import torch
 
 from worldagent import build
 from worldagent.config.fields import HEAD_SETTINGS, NETWORK_SETTINGS
-from worldagent.config.resolve import action_repeat, env_count, resolve, task_name
+from worldagent.config.resolve import action_repeat, env_count, eval_env_count, resolve, task_name
 from worldagent.config.schema import Config
 from worldagent.config.settings import differences, replace
 from worldagent.data.formats import Dataset
@@ -80,7 +80,7 @@ class Sources:
                 closing(make_environments(config, env_count(config), env_fn))
             )
         if self.envs or config.domain or config.task or config.env or env_fn:
-            count = min(env_count(config), config.eval.episodes)
+            count = eval_env_count(config)
             self.eval_envs = make_environments(config, count, env_fn, held_out=True)
             resources.callback(self.eval_envs.close)
             self.renderer = choose_renderer()

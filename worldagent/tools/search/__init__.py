@@ -9,7 +9,7 @@ from typing import get_args
 import torch
 
 from worldagent.agent.policies import HeadPolicy
-from worldagent.config.resolve import env_count, largest_discount, task_name
+from worldagent.config.resolve import eval_env_count, largest_discount, task_name
 from worldagent.config.schema import Config, SearchedPolicy
 from worldagent.envs.environments import Environments
 from worldagent.envs.make import QUICK_VIDEO, why_no_video
@@ -56,7 +56,7 @@ def search(source: TrainedAgent, config: Config, started: float) -> Path:
     with ExitStack() as resources:
         resources.enter_context(stop.listening())
         resources.enter_context(torch_threads(hardware.threads))
-        count = min(env_count(config), config.eval.episodes)
+        count = eval_env_count(config)
         envs = resources.enter_context(closing(source.make_environments(QUICK_VIDEO, count=count)))
         trials = starts or resources.enter_context(
             closing(source.make_environments(QUICK_VIDEO, held_out=False))
