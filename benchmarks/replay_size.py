@@ -10,7 +10,7 @@ from worldagent import Config, build
 from worldagent.actions import BoxActions
 from worldagent.data.replay import Replay
 from worldagent.machine import choose_hardware, keep_freed_memory
-from worldagent.training.background import compile_update
+from worldagent.training.compiler import compile_stages
 from worldagent.types import IMAGE, Spec
 
 CONFIG = Config(domain="cheetah", task="run")
@@ -34,7 +34,7 @@ def main() -> None:
     torch.set_num_threads(1)
     keep_freed_memory()
     agent = build.build_agent(CONFIG, SPEC, hardware)
-    compile_update(agent, SPEC)
+    compile_stages(agent, SPEC, *agent.stages)
     usual, large = (Replay(SPEC, n * CONFIG.replay.capacity, CONFIG.pixels.shift) for n in (1, 10))
     samplers = [build.build_sampler(CONFIG, each, hardware.device) for each in (usual, large)]
 

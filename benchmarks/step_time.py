@@ -3,14 +3,14 @@
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from worldagent import build
-from worldagent.agent.base import Agent
-from worldagent.agent.update import ACTOR_EVERY
+from worldagent.agent.base import CONTROL, WORLD, Agent
 from worldagent.cli.flags import Parser, add_setting_flags, at_least, flag_settings
 from worldagent.config.load import read_configs
 from worldagent.config.resolve import action_repeat, agent_steps_per_update, env_count, task_name
@@ -18,12 +18,14 @@ from worldagent.config.schema import Config
 from worldagent.config.settings import replace, validate
 from worldagent.data.replay import Replay
 from worldagent.envs.make import make_environments
-from worldagent.machine import Function, Hardware, choose_hardware, keep_freed_memory
-from worldagent.training.background import compile_update
+from worldagent.machine import Hardware, choose_hardware, keep_freed_memory
+from worldagent.training.compiler import compile_stages
 from worldagent.training.rollout import Collector
 from worldagent.types import Batch
 
-WARM_UP_CYCLES = 20
+Function = Callable[..., Any]
+
+WARM_UP_CYCLES = 40
 
 
 class Stopwatch:
@@ -54,11 +56,9 @@ def matrix_product_rate(hardware: Hardware, side: int = 1024, count: int = 50) -
 
 
 def flops_per_update(agent: Agent, batch: Batch) -> float:
-    count = ACTOR_EVERY
     with FlopCounterMode(display=False) as counter:
-        for _ in range(count):
-            agent.update(batch, 0)
-    return counter.get_total_flops() / count
+        agent.update(batch, 0)
+    return counter.get_total_flops()
 
 
 def main() -> None:
@@ -77,7 +77,7 @@ def main() -> None:
     envs = make_environments(config, env_count(config))
     spec = envs.spec
     agent = build.build_agent(config, spec, hardware)
-    policy = build.build_policy(config, agent.networks, hardware, explore=True)
+    policy = build.build_policy(config, agent.explorer(), hardware, explore=True)
     replay = Replay(spec, config.replay.capacity, config.pixels.shift)
     sampler = build.build_sampler(config, replay, hardware.device)
     watch = Stopwatch(hardware.device)
@@ -85,7 +85,7 @@ def main() -> None:
     collector.step()
     flops = flops_per_update(agent, sampler.sample())
     began = time.perf_counter()
-    compiled = config.runtime.compile and compile_update(agent, spec)
+    compiled = config.runtime.compile and not compile_stages(agent, spec, *agent.stages)
     print(task_name(config), hardware.device, hardware.precision, f"threads: {hardware.threads}")
     print(f"compiled in {time.perf_counter() - began:.0f} s" if compiled else "eager")
 
@@ -94,7 +94,8 @@ def main() -> None:
     for name in ("step", "reset"):
         setattr(envs, name, watch.timed("physics", getattr(envs, name)))
     collect = watch.timed("act", collector.step)
-    sample, update = watch.timed("sample", sampler.sample), watch.timed("update", agent.update)
+    sample = watch.timed("sample", sampler.sample)
+    world, control = (watch.timed(stage, agent.run_stage) for stage in (WORLD, CONTROL))
     for cycle in range(-WARM_UP_CYCLES, args.updates):
         if cycle == 0:
             watch.seconds.clear()
@@ -102,12 +103,17 @@ def main() -> None:
             config
         ):
             collect()
-        update(sample(), 0)
+        world(WORLD, sample(), 0)
+        control(CONTROL, None, 0)
+        agent.updates += 1
     # Each of these three holds the next. Acting includes the writing to replay.
     watch.seconds["act"] -= watch.seconds["physics"]
     watch.seconds["physics"] -= watch.seconds["render"]
     report(config, {part: total / args.updates for part, total in watch.seconds.items()})
-    rate, peak = flops * args.updates / watch.seconds["update"], matrix_product_rate(hardware)
+    rate, peak = (
+        flops * args.updates / (watch.seconds[WORLD] + watch.seconds[CONTROL]),
+        matrix_product_rate(hardware),
+    )
     print(
         f"update: {flops / 1e9:.2f} GFLOP at {rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of "
         f"this machine's matrix-product rate of {peak / 1e9:.0f} GFLOP/s"
@@ -117,7 +123,7 @@ def main() -> None:
 def report(config: Config, seconds: dict[str, float]) -> None:
     env_steps, total = agent_steps_per_update(config) * action_repeat(config), sum(seconds.values())
     print(f"one update and its {env_steps} env steps:")
-    for part in ("physics", "render", "act", "sample", "update"):
+    for part in ("physics", "render", "act", "sample", CONTROL, WORLD):
         print(f"{part:>9}{1000 * seconds[part]:7.2f} ms{seconds[part] / total:6.0%}")
     print(f"{'total':>9}{1000 * total:7.2f} ms, {env_steps / total:.0f} env steps/s in turn")
 

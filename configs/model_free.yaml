@@ -2,6 +2,5 @@
 encoder:
   club_weight: 0
   past_action_weight: 0
-  critic_gradient: 1
 model:
   weight: 0

@@ -41,12 +41,12 @@ def documented(heading):
 
 
 def test_an_environment_step_crosses_the_eight_files_that_the_manual_lists(monkeypatch):
-    crossed = files_crossed(monkeypatch, Collector, "step", on_call=13)
+    crossed = files_crossed(monkeypatch, Collector, "step", on_call=7)
     assert crossed == documented("**One step") and len(crossed) <= 8
 
 
-def test_an_update_crosses_the_ten_files_that_the_manual_lists(monkeypatch):
+def test_an_update_crosses_the_eleven_files_that_the_manual_lists(monkeypatch):
     crossed = files_crossed(monkeypatch, Offline, "learn", on_call=3)
     # With two cores, the same update runs in the process that this file starts.
     crossed.add("training/background.py")
-    assert crossed == documented("**One update") and len(crossed) <= 10
+    assert crossed == documented("**One update") and len(crossed) <= 11

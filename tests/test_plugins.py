@@ -59,13 +59,13 @@ def test_an_own_loss_trains_the_encoder_and_its_own_weights():
     config = tiny(encoder__losses="reconstruction_loss:Reconstruction")
     plugins.import_classes(config.encoder.losses)
     agent, name = build.build_agent(config, PIXELS, CPU), "reconstruction_loss:Reconstruction"
-    agent.replay_loss(random_batch(config), agent.scheduled(0))[1][f"loss/{name}"].backward()
+    agent.world_loss(random_batch(config), agent.scheduled(0))[1][f"loss/{name}"].backward()
     moved = {
         ".".join(name.split(".")[:2])
         for name, each in agent.named_parameters()
         if each.grad is not None
     }
-    assert moved == {"networks.encoder", f"latent_losses.{name}"}
+    assert moved == {"learning.encoder", f"latent_losses.{name}"}
 
 
 def test_load_imports_no_class_but_a_command_does_after_a_notice(cli, monkeypatch):

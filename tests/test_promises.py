@@ -153,13 +153,23 @@ def test_each_stored_moment_goes_to_its_own_weight(sample):
     stored = torch.load(SAMPLES / sample / "checkpoint.pt")["training"]["agent"]["optimiser"][
         "state"
     ]
-    trained = [each for each in agent.parameters() if each.requires_grad]
-    assert len(trained) == len(stored)
-    assert all(agent.optimiser.state[each]["exp_avg"].shape == each.shape for each in trained)
-    first = next(
-        each for name, each in agent.named_parameters() if each.requires_grad and "encoder" in name
-    )
-    assert torch.equal(agent.optimiser.state[first]["exp_avg_sq"], stored[0]["exp_avg_sq"])
+    # Format 1 stored the heads of the latent's losses after all else.
+    heads = list(agent.latent_losses.parameters())
+    others = [
+        each
+        for each in agent.parameters()
+        if each.requires_grad and all(each is not head for head in heads)
+    ]
+    trained = others + heads
+    assert [each.shape for each in trained] == [stored[i]["exp_avg"].shape for i in sorted(stored)]
+    position = {id(each): index for index, each in enumerate(trained)}
+    for optimiser in agent.optimisers.values():
+        own = [stored[position[id(each)]] for each in optimiser.weights()]
+        assert optimiser.mean.equal(torch.cat([each["exp_avg"].flatten() for each in own]))
+        squares = torch.cat([each["exp_avg_sq"].flatten() for each in own])
+        torch.testing.assert_close(optimiser.square * (1 - 0.999 ** own[0]["step"].item()), squares)
+    if "mixture" not in sample and "diffusion" not in sample:
+        torch.testing.assert_close(agent.learning.state_dict(), saved.networks, rtol=0, atol=0)
 
 
 def test_a_stored_config_repeats_its_own_network_and_a_file_of_overrides_gets_todays(cli):
@@ -188,7 +198,7 @@ def test_a_stored_runs_removed_settings_are_kept_on_record(cli):
     assert RunFolder(Path("again")).read_config().pinned.removed == ()
 
 
-@pytest.mark.parametrize("network", build.IMAGE_ENCODERS)
+@pytest.mark.parametrize("network", ["patches", "plain", "resnet", "palette"])
 def test_a_stored_frame_stays_unpadded_only_where_padding_would_change_it(network):
     for size in range(16, 100):
         stored = {

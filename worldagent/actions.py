@@ -90,6 +90,10 @@ class BoxActions:
     def actor_outputs(self) -> int:
         return 2 * self.size
 
+    def undecided(self) -> Tensor:
+        """The outputs [actor_outputs] with which an actor starts: a std of 0.84 around zero."""
+        return torch.tensor([0.0, 0.4]).repeat_interleave(self.size)
+
     def distribution(self, outputs: Tensor) -> SquashedNormal:
         """From an actor's outputs [..., actor_outputs]."""
         mean, spread = outputs.chunk(2, dim=-1)

@@ -18,12 +18,18 @@ from worldagent.agent.update import ActorCritic, ClubLoss, PastActionLoss
 from worldagent.config.resolve import largest_discount
 from worldagent.config.schema import POLICIES, AugmentConfig, Config
 from worldagent.data.augmentations import augment
-from worldagent.data.replay import BatchShape, Replay, Sampler
+from worldagent.data.replay import BatchShape, RecentRows, Replay, RowDrawer, Sampler
 from worldagent.data.surveys import RankedRows
 from worldagent.machine import Hardware
 from worldagent.nets.actor_critic import MAX_REWARD, Actor, TwinCritics
 from worldagent.nets.diffusion import DiffusionHead
-from worldagent.nets.encoders import Encoder, ImageEncoder, PatchEncoder, StateEncoder
+from worldagent.nets.encoders import (
+    Encoder,
+    ImageEncoder,
+    MergingEncoder,
+    PatchEncoder,
+    StateEncoder,
+)
 from worldagent.nets.heads import MixtureHead, PolicyHead, SearchedHead
 from worldagent.nets.networks import HeadNetworks, ModelNetworks, Networks
 from worldagent.nets.other_encoders import PaletteEncoder, PlainEncoder, ResNetEncoder
@@ -32,6 +38,7 @@ from worldagent.seeds import derive_seed
 from worldagent.types import Batch, Policy, Spec, StateDict
 
 IMAGE_ENCODERS: dict[str, Callable[..., ImageEncoder]] = {
+    "merging": MergingEncoder,
     "patches": PatchEncoder,
     "plain": PlainEncoder,
     "resnet": ResNetEncoder,
@@ -140,15 +147,15 @@ def build_policy(
 def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampler:
     size, model = config.training.batch_size, config.model
     shape = BatchShape(size, model.horizon, config.sac.n_step, model.warmup, FULL_HORIZON_SHARE)
-    ranked = None
+    draw: RowDrawer | None = None if config.data else RecentRows(replay, config.replay.recency)
     if config.imitates:
         chunk = 1 if HEADS.get(config.imitation.head) is MixtureHead else config.diffusion.chunk
         shape = BatchShape(size, horizon=chunk, n_step=0, warmup=0)
     elif config.data:
         shape = dataclasses.replace(shape, full_horizon_share=0)
-        ranked = RankedRows(replay, bias) if (bias := config.offline.return_bias) else None
+        draw = RankedRows(replay, bias) if (bias := config.offline.return_bias) else None
     changes = partial(augment, config=config.augment) if config.augment != AugmentConfig() else None
-    return Sampler(replay, shape, derive_seed(config.seed, "sampler"), device, changes, ranked)
+    return Sampler(replay, shape, derive_seed(config.seed, "sampler"), device, changes, draw)
 
 
 def blank_batch(config: Config, spec: Spec, device: torch.device) -> Batch:

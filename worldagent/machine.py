@@ -6,10 +6,10 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import joblib
 import psutil
@@ -17,8 +17,6 @@ import torch
 
 from worldagent.config.schema import Config
 from worldagent.errors import unknown
-
-Function = Callable[..., Any]
 
 MAX_DEFAULT_THREADS = 8
 MAX_MEMORY_SHARE = 0.8
@@ -119,8 +117,3 @@ def _cgroup_values(name: str, controller: str = "") -> Iterator[str]:
 
 def find_cpp_compiler() -> str | None:
     return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
-
-
-def compile_function(function: Function) -> Function:
-    # Eager's random numbers, so that compiled and eager updates can be compared.
-    return torch.compile(function, fullgraph=True, dynamic=False, options={"fallback_random": True})

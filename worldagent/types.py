@@ -4,10 +4,10 @@ Letters in shapes: N environments, B batch, T time, A action size, Z latent size
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, SupportsFloat
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -125,9 +125,10 @@ class Policy(ABC):
 class Learner(Protocol):
     """What a loop needs of an agent."""
 
-    updates: int
+    @property
+    def updates(self) -> int: ...
 
-    def update(self, batch: Batch, steps: int) -> Mapping[str, SupportsFloat]:
+    def update(self, batch: Batch, steps: int) -> dict[str, float]:
         """`steps` is where the schedules stand: env steps or, offline, updates."""
 
     def expect_rewards(self, size: float) -> None:

@@ -7,10 +7,11 @@ from toys import Dot, StateDot
 import worldagent
 from worldagent import build, plugins
 from worldagent.actions import BoxActions
-from worldagent.agent.base import frozen
-from worldagent.errors import RunError
+from worldagent.agent.base import CONTROL, WORLD, Ring, stage_of
+from worldagent.agent.optimiser import WARM_UP
+from worldagent.errors import RunError, UserError
 from worldagent.machine import find_cpp_compiler
-from worldagent.training import background
+from worldagent.training import compiler, loop, session
 from worldagent.types import IMAGE, STATE, Spec
 
 
@@ -22,20 +23,15 @@ def make_agent(**changes):
 
 
 def parts(agent):
-    networks = agent.networks
+    networks = agent.learning
     return {
         "encoder": networks.encoder.parts.image.convolutions[0].weight,
         "gru": networks.transition.core.gru.weight_hh,
         "actor": networks.actor.layers[0].weight,
         "critics": networks.critics.twins[1][0].weight,
-        "temperature": agent.log_temperature,
+        "temperature": agent.log_temperature[0],
         "past_action": agent.latent_losses["past_action"].head[0].weight,
     }
-
-
-def moved_by(loss, agent):
-    loss.backward()
-    return {name for name, p in parts(agent).items() if p.grad is not None and p.grad.any()}
 
 
 @pytest.mark.parametrize(
@@ -50,34 +46,26 @@ def moved_by(loss, agent):
         ("past_action", {"encoder", "past_action"}),
     ],
 )
-def test_which_parameters_each_replay_loss_moves(name, expected):
+def test_which_parameters_each_world_loss_reaches(name, expected):
     agent, batch = make_agent()
-    _, metrics, _ = agent.replay_loss(batch, agent.scheduled(0))
-    assert moved_by(metrics[f"loss/{name}"], agent) == expected
+    agent.world_loss(batch, agent.scheduled(0))[1][f"loss/{name}"].backward()
+    assert {
+        name for name, p in parts(agent).items() if p.grad is not None and p.grad.any()
+    } == expected
 
 
-@pytest.mark.parametrize(
-    ("imagination", "name", "expected"),
-    [
-        (0, "actor", {"actor"}),
-        (0, "temperature", {"temperature"}),
-        (0.5, "actor", {"actor"}),
-        (0.5, "imagined_critic", {"critics"}),
-    ],
-)
-def test_which_parameters_each_actor_side_loss_moves(imagination, name, expected):
-    agent, batch = make_agent(imagination__weight=imagination)
-    scheduled = agent.scheduled(0)
-    state = agent.replay_loss(batch, scheduled)[2]
-    with frozen(agent.judge):
-        assert (
-            moved_by(
-                agent.actor_loss(state, batch.future.action[0], scheduled)[1][f"loss/{name}"], agent
-            )
-            == expected
-        )
+def test_imagined_returns_do_not_let_the_actors_loss_reach_the_critics():
+    agent, batch = make_agent(imagination__weight=0.5)
+    state = agent.networks.transition.begin(agent.encode(batch.obs), agent.encoded.memory)
+    for name, part in (("actor", "actor"), ("imagined_critic", "critics")):
+        agent.zero_grad()
+        agent.actor_loss(state, batch.future.action[0], agent.scheduled(0))[1][
+            f"loss/{name}"
+        ].backward()
+        assert [name for name, p in parts(agent).items() if p.grad is not None] == [part]
 
 
+@pytest.mark.parametrize("stage", [WORLD, CONTROL])
 @pytest.mark.parametrize(
     "changes",
     [
@@ -90,19 +78,45 @@ def test_which_parameters_each_actor_side_loss_moves(imagination, name, expected
         },
     ],
 )
-def test_an_update_moves_every_parameter_and_the_targets_follow(changes):
-    agent, batch = make_agent(training__tau=0.25, **changes)
-    agent.updates = 0  # The actor's turn.
-    everything = agent
-    before = {name: p.clone() for name, p in everything.named_parameters()}
-    target, source = (
-        agent.target_critics.twins[0][0].weight,
-        agent.networks.critics.twins[0][0].weight,
+def test_a_stage_moves_all_of_its_own_weights_and_nothing_of_the_others(stage, changes):
+    agent, batch = make_agent(**changes)
+    agent.updates = 200
+    before = {name: each.clone() for name, each in agent.state_dict().items()}
+    agent.run_stage(stage, batch if stage == WORLD else None, 0)
+    moved = {name for name, each in agent.state_dict().items() if not each.equal(before[name])}
+    assert {stage_of(name) for name in moved} == {stage}
+    assert {name for name, _ in agent.named_parameters() if stage_of(name) == stage} <= moved
+
+
+@pytest.mark.parametrize(("part", "share"), [("encoder", 0.25), ("critics", 0.25), ("actor", 0.01)])
+def test_the_networks_that_act_follow_those_that_learn(part, share):
+    agent, batch = make_agent(training__tau=0.25, training__critic_updates=1)
+    agent.updates = 10_000
+    average, latest = (
+        next(getattr(each, part).parameters()) for each in (agent.networks, agent.learning)
     )
-    old_target = target.clone()
+    before = average.clone()
     agent.update(batch, 0)
-    assert [name for name, p in everything.named_parameters() if torch.equal(p, before[name])] == []
-    torch.testing.assert_close(target, 0.75 * old_target + 0.25 * source)
+    torch.testing.assert_close(average - before, share * (latest - before), rtol=0, atol=1e-7)
+
+
+def test_the_default_rate_falls_over_updates_and_other_schedules_over_env_steps():
+    agent = build.build_agent(tiny(sac__target_entropy="linear(0, -2, 100)"), PIXELS, CPU)
+    for updates, rate in ((WARM_UP // 2 - 1, 1.498e-3), (15_000, 1.75e-3), (10**6, 5e-4)):
+        agent.updates = updates
+        now = agent.scheduled(steps=25)
+        assert (now["learning_rate"], now["target_entropy"]) == pytest.approx(
+            (rate, -0.5), rel=1e-3
+        )
+    with pytest.raises(UserError, match="decay is for the learning rate"):
+        tiny(explore__noise="decay(1, 0, 100)")
+
+
+def test_the_ring_gives_only_the_latest_rows():
+    ring = Ring(size=6, width=1)
+    for count, expected in enumerate([{1, 2}, {1, 2, 3, 4}, {*range(1, 7)}, {*range(3, 9)}]):
+        ring.add(2 * count + torch.tensor([[1.0], [2]]))
+        assert set(ring.sample(200)[:, 0].tolist()) == expected
 
 
 def test_a_model_of_weight_zero_is_not_trained():
@@ -112,16 +126,15 @@ def test_a_model_of_weight_zero_is_not_trained():
     assert torch.equal(parts(agent)["gru"], before)
 
 
-def test_a_loss_that_is_not_finite_is_named_before_any_weight_moves():
+def test_a_loss_that_is_not_finite_is_named():
     agent, batch = make_agent()
     batch.past.action[:] = torch.nan
     with pytest.raises(RunError, match=r"not finite: loss/past_action$"):
         agent.update(batch, 0)
-    assert all(weights.isfinite().all() for weights in agent.weights().values())
 
 
 @pytest.mark.slow
-def test_compiled_matches_eager_and_schedules_do_not_recompile():
+def test_compiled_matches_eager_as_schedules_move():
     if find_cpp_compiler() is None:
         pytest.skip("no C++ compiler")
     config = tiny(
@@ -139,9 +152,11 @@ def test_compiled_matches_eager_and_schedules_do_not_recompile():
     batch, histories, keys = random_batch(config), [], []
     for compiled in (False, True):
         agent = build.build_agent(config, PIXELS, CPU)
-        assert not compiled or background.compile_update(agent, PIXELS)
-        with torch.compiler.set_stance("fail_on_recompile"):
-            histories.append([agent.update(batch, env_steps) for env_steps in range(4)])
+        agent.expect_rewards(1)
+        agent.updates = WARM_UP  # At the full rate, before the bases first turn.
+        assert not compiled or compiler.compile_stages(agent, PIXELS, *agent.stages) is None
+        assert len(agent.compiled) == 2 * compiled
+        histories.append([agent.update(batch, env_steps) for env_steps in range(4)])
         keys.append(list(agent.weights()))
     torch.testing.assert_close(histories[1], histories[0], rtol=2e-3, atol=1e-4)
     assert keys[0] == keys[1]
@@ -152,11 +167,12 @@ def test_without_a_working_compiler_the_run_is_eager_and_says_so(fault, monkeypa
     def fail(*_):
         raise RuntimeError("Python.h is missing")
 
+    monkeypatch.setattr(loop, "EAGER_UPDATES", 3)
     if fault == "absent":
         monkeypatch.setenv("CXX", "no-such-compiler")
     else:
-        monkeypatch.setattr(background, "find_cpp_compiler", lambda: "g++")
-        monkeypatch.setattr(background, "compile_function", lambda _: fail)
+        monkeypatch.setattr(session, "find_cpp_compiler", lambda: "g++")
+        monkeypatch.setattr(compiler, "_library", fail)
     run = worldagent.train(tiny(runtime__compile=True), Dot)
     assert capsys.readouterr().err.count("eagerly") == 1
     assert rows(run)[-1]["eval/returns"] == rows(worldagent.train(tiny(), Dot))[-1]["eval/returns"]

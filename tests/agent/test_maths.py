@@ -67,7 +67,8 @@ def test_n_step_returns_at_terminals_and_time_limits():
     reward = torch.tensor([[1.0, 1, 1, 1], [2, 2, 2, 2], [4, 0, 0, 4]])
     continues = torch.tensor([[1.0, 1, 1, 1], [1, 0, 1, 1], [1, 0, 0, 1]])
     window = Window(torch.zeros(3, 4, 1), reward, continues, valid=(reward > 0).float())
-    result = n_step_return(window, torch.tensor([3, 2, 2, 1]), torch.full([4], 80.0), HALF)
+    rewards, discount = n_step_return(window, torch.tensor([3, 2, 2, 1]), HALF)
+    result = rewards + discount * 80
     assert result.tolist() == [1 + 1 + 1 + 10, 1 + 1, 1 + 1 + 20, 1 + 40]
 
 

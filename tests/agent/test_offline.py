@@ -134,12 +134,12 @@ def test_disagreement_is_higher_off_the_data_and_costs_imagined_reward():
     sampler = build.build_sampler(config, replay, CPU.device)
     for updates in range(300):
         agent.update(batch := sampler.sample(), updates)
-    state = agent.replay_loss(batch, agent.scheduled(0))[2]
+    state = agent.networks.transition.begin(agent.encode(batch.obs), agent.encoded.memory)
     found = []
     for action in (batch.future.action[0], -batch.future.action[0]):
         after, reward, _ = agent.networks.transition.step(state, action)
         disagreement = agent.ensemble.disagreement(state, action, after)
-        penalised = agent.imagine(state, action)[1]
+        penalised = agent.imagine(state, action, agent.scheduled(0))[1]
         torch.testing.assert_close(penalised, reward - config.offline.penalty * disagreement)
         found.append(disagreement.mean())
     assert found[1] > 2 * found[0]

@@ -8,12 +8,13 @@ from helpers import CPU, PIXELS, random_batch, spec_of, tiny
 from torch import nn
 
 from worldagent import build
+from worldagent.agent.base import LatentSteps
 from worldagent.agent.update import ActorCritic
 from worldagent.config.schema import Config
 from worldagent.nets.actor_critic import TwinCritics
 from worldagent.nets.encoders import Encoder, StateEncoder
 from worldagent.nets.networks import ModelNetworks
-from worldagent.types import STATE, LatentState, Window
+from worldagent.types import STATE, LatentState
 
 
 class FixedActor(nn.Module):
@@ -43,28 +44,25 @@ class LinearCritics(nn.Module):
         return target
 
 
-def on_paper():
+def on_paper(**settings):
     networks = ModelNetworks(
-        Encoder({}, {STATE: StateEncoder(1)}), None, FixedActor(), LinearCritics()
+        Encoder({}, {STATE: StateEncoder(1)}), nn.Identity(), FixedActor(), LinearCritics()
     )
     networks.reward_scale.magnitude.fill_(8)
-    sac = ActorCritic(Config(), spec_of((1,), action_size=2), networks, {}, bf16=False)
-    sac.log_temperature.data.fill_(math.log(0.1))
+    sac = ActorCritic(Config(sac=settings), spec_of((1,), action_size=2), networks, {}, bf16=False)
+    sac.log_temperature[0].data.fill_(math.log(0.1))
     return sac
 
 
-def test_the_critics_target():
-    sac = on_paper()
-    reward = torch.tensor([[1.0, 1, 1], [2, 2, 2]])
-    continues = torch.tensor([[1.0, 1, 1], [1, 1, 0]])
-    window = Window(torch.zeros(2, 3, 2), reward, continues, torch.ones(2, 3))
-    later, offset = torch.tensor([[2.0], [-2], [2]]), torch.tensor([1, 2, 2])
-    _, metrics = sac.critic_loss(
-        torch.zeros(3, 1), window, later, offset, {"discount": torch.tensor(0.5)}
-    )
-    # The lower twin is 3 at z = 2 and -4 at z = -2. The entropy bonus is 0.1 x 3.
-    expected = [1 + 0.5 * 3.3, 1 + 0.5 * 2 + 0.25 * -3.7, 1 + 0.5 * 2]
-    assert sac.networks.critics.target.tolist() == pytest.approx(expected)
+@pytest.mark.parametrize(("pessimism", "high", "low"), [(1, 3, -4), (0, 5.5, -2.5)])
+def test_the_critics_target(pessimism, high, low):
+    sac = on_paper(pessimism=pessimism)
+    reward, discount = torch.tensor([[1.0, 2, 2], [0.5, 0.25, 0]])
+    later = torch.tensor([[2.0], [-2], [2]])
+    _, metrics = sac.critic_loss(LatentSteps(0 * later, torch.zeros(3, 2), reward, discount, later))
+    # The twins give 3 and 8 at z = 2, and -1 and -4 at z = -2. The entropy bonus is 0.1 x 3.
+    expected = [1 + 0.5 * (high + 0.3), 2 + 0.25 * (low + 0.3), 2]
+    assert sac.learning.critics.target.tolist() == pytest.approx(expected)
     assert metrics["agent/value"].item() == pytest.approx(sum(expected) / 3 * 8 / 4)
 
 
@@ -75,9 +73,9 @@ def test_the_actors_and_the_temperatures_losses_and_gradients():
     loss.backward()
     # The twins' mean is 2z + 3a, or 5.5 over the batch. The entropy is 1.5 a dimension.
     assert metrics["loss/actor"].item() == pytest.approx(0.1 * -3 - 5.5)
-    assert sac.networks.actor.a.grad.item() == pytest.approx(-3)
+    assert sac.learning.actor.a.grad.item() == pytest.approx(-3)
     assert metrics["loss/temperature"].item() == pytest.approx(0.1 * (1.5 + 1))
-    assert sac.log_temperature.grad.item() == pytest.approx(0.25)  # Too random, so it falls.
+    assert sac.log_temperature[0].grad.item() == pytest.approx(0.25)  # Too random, so it falls.
 
 
 def test_the_critics_loss_and_its_gradient_into_the_latent():
@@ -100,9 +98,9 @@ def test_the_encoder_gets_its_share_of_that_gradient_and_none_through_the_target
     config = tiny(encoder__critic_gradient=0.3)
     agent, batch = build.build_agent(config, PIXELS, CPU), random_batch(config)
     encoded = []
-    agent.networks.encoder.register_forward_hook(lambda *call: encoded.append(call[2].mean))
-    agent.networks.critics.loss = lambda latent, _, target: 2 * latent[:, 0] + target
-    loss = agent.replay_loss(batch, agent.scheduled(0))[1]["loss/critic"]
+    agent.learning.encoder.register_forward_hook(lambda *call: encoded.append(call[2].mean))
+    agent.learning.critics.loss = lambda latent, _, target: 2 * latent[:, 0] + target
+    loss = agent.world_loss(batch, agent.scheduled(0))[1]["loss/critic"]
     (mean,) = encoded
     expected = torch.zeros(16, 8)
     expected[:, 0] = 0.3 * 2 / 16

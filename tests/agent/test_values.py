@@ -200,4 +200,4 @@ def test_a_wild_batch_leaves_the_optimiser_able_to_learn():
     metrics = agent.update(wild, 0)
     losses = [agent.update(batch, 0)["loss/past_action"] for _ in range(60)]
     assert losses[-1] < 0.6 * losses[0]
-    assert torch.tensor(1e6) < metrics["gradient/encoder"]
+    assert metrics["gradient/encoder"] > 1e6

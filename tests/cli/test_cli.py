@@ -119,7 +119,7 @@ def test_later_files_win_and_flags_win_over_all(cli):
         (f"train {CHEETAH} --imagination.horizon 2", "no effect without imagination"),
         (f"train {CHEETAH} --encoder.club-form episode", "no longer a setting; CHANGELOG.md"),
         (f"train {CHEETAH} --envs 100 --replay.capacity 1000", "at least 50 times envs"),
-        (f"train {CHEETAH} --encoder.network patchs", "expected patches or plain"),
+        (f"train {CHEETAH} --encoder.network patchs", "expected merging or patches"),
         (
             f"train {CHEETAH} --encoder.network os:system",
             "not a subclass of worldagent.ImageEncoder",

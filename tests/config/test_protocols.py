@@ -120,14 +120,15 @@ def test_data_that_names_no_camera_is_taken_to_have_the_published_one(asked, cam
 
 
 def test_several_environments_meet_round_steps_exactly(cli):
-    flags = ["--envs", "null", "--steps", 400, "--eval.every", 200, "--checkpoint.keep-at", 200]
+    flags = ["--envs", "null", "--steps", 800, "--eval.every", 400, "--checkpoint.keep-at", 400]
     assert (
         cli(
             "train", "--domain", "cartpole", "--task", "swingup", *QUICK, *flags, "--logdir", "run"
         )[0]
         == 0
     )
-    assert [row["env_steps"] for row in rows("run", "eval/return")] == [200, 400]
+    assert [row["env_steps"] for row in rows("run", "eval/return")] == [400, 800]
     assert (
-        RunFolder(Path("run")).read_config().envs == 5 and Path("run/weights/000000200.pt").exists()
+        RunFolder(Path("run")).read_config().envs == 10
+        and Path("run/weights/000000400.pt").exists()
     )

@@ -1,3 +1,4 @@
+import itertools
 from contextlib import closing
 
 import gymnasium
@@ -57,6 +58,27 @@ def test_a_repeat_stops_at_the_time_limit_which_is_no_terminal():
     assert outcomes[0][1] == pytest.approx(7, abs=0.1)
 
 
+@pytest.mark.parametrize(
+    "task", ["cheetah-run", "cartpole-swingup", "walker-walk", "finger-spin", "quadruped-walk"]
+)
+def test_states_rewards_and_the_end_equal_dm_controls_own(task):
+    from dm_control import suite
+
+    theirs = suite.load(*task.split("-"))
+    bounds, random = theirs.action_spec(), np.random.default_rng(0)
+    with make(task, observation="state") as env:
+        ours = env.unwrapped
+        ours.reset(seed=0)
+        theirs.task.random.seed(int(np.random.default_rng(0).integers(2**32)))
+        outcome = theirs.reset()
+        while not outcome.last():
+            action = random.uniform(bounds.minimum, bounds.maximum)
+            outcome = theirs.step(action)
+            assert ours.step(action)[1:4] == (outcome.reward, False, outcome.last())
+            state = np.concatenate(list(outcome.observation.values()), axis=None, dtype=np.float32)
+            assert np.array_equal(ours.state(), state)
+
+
 def test_actions_span_each_actuators_own_bounds():
     with make("quadruped-walk", observation="state") as env:
         env.reset(seed=0)
@@ -91,6 +113,8 @@ def test_what_cannot_work_is_refused(task, settings, message):
 def test_physics_errors_end_the_episode_and_are_counted(monkeypatch):
     from dm_control.rl.control import Environment
 
+    from worldagent.envs.control_suite import ControlSuiteEnv
+
     def failing(method, on_call):
         calls = iter(range(1, 10**9))
 
@@ -101,8 +125,14 @@ def test_physics_errors_end_the_episode_and_are_counted(monkeypatch):
 
         return wrapped
 
-    # Before the run, each of its two envs is checked with a reset and eight steps.
-    monkeypatch.setattr(Environment, "step", failing(Environment.step, on_call=16 + 20))
+    def diverging(env, action, step=ControlSuiteEnv.step):
+        # Before the run, each of its two envs is checked with a reset and eight steps.
+        if next(steps) == 16 + 20:
+            env.physics.data.qvel[:] = 1e20
+        return step(env, action)
+
+    steps = itertools.count(1)
+    monkeypatch.setattr(ControlSuiteEnv, "step", diverging)
     monkeypatch.setattr(Environment, "reset", failing(Environment.reset, on_call=2 + 2))
     run = worldagent.train(tiny(domain="cartpole", task="balance", observation="state", steps=1020))
     episodes = [

@@ -71,7 +71,7 @@ def test_a_sweep_is_compared_with_every_seed_shown(cli):
     # The seeds' range, times Student's 4.303 / 1.960 and the root of 3 / 2.
     assert ["default", "3", "110.0 [83.1, 136.9]", "0: 100.0, 1: 110.0, 2: 120.0"] in page.rows
     assert ["wide", "default", "1.00 [1.00, 1.00]"] in page.rows
-    assert ["default", "256"] in page.rows and ["wide", "200"] in page.rows
+    assert ["default", "128"] in page.rows and ["wide", "200"] in page.rows
     assert ["Caf\xe9 RL (published)", "12.5"] in page.rows
     assert all(source.startswith(("data:", "#")) for source in page.sources)
     assert Path("r_files/walker-walk-minutes.pdf").read_bytes().startswith(b"%PDF")

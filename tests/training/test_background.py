@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 from contextlib import closing
@@ -8,32 +9,41 @@ import torch
 from helpers import CPU, PIXELS, TESTS, random_batch, status, tiny
 
 from worldagent import build
+from worldagent.agent.base import CONTROL, WORLD, stage_of
 from worldagent.errors import RunError
 from worldagent.training.background import BackgroundAgent
 
 
-def test_it_learns_what_a_local_agent_learns_one_update_later_and_reports_faults():
+def test_the_control_stage_runs_one_world_stage_behind_and_faults_are_reported():
     config = tiny()
     batch = random_batch(config)
     with closing(BackgroundAgent(config, PIXELS, CPU)) as background:
-        local = build.build_agent(config, PIXELS, CPU)
-        expected = {}
+        local, expected = build.build_agent(config, PIXELS, CPU), {}
+        for agent in (background, local):
+            agent.expect_rewards(1)
         for env_steps in range(4):
+            # Both stages start from the same state, and neither sees the other's result.
+            other = copy.deepcopy(local)
+            expected |= local.run_stage(CONTROL, None, env_steps) if env_steps else {}
             assert background.update(batch, env_steps) == expected
             torch.testing.assert_close(background.weights(), local.weights(), rtol=0, atol=0)
-            expected = {
-                name: value.item() for name, value in local.update(batch, env_steps).items()
+            expected = other.run_stage(WORLD, batch, env_steps)
+            world = {
+                name: each for name, each in other.state_dict().items() if stage_of(name) == WORLD
             }
+            local.load_state_dict(world, strict=False)
+            local._random[WORLD] = other._random[WORLD]
+            local.updates += 1
 
         resumed = build.build_agent(config, PIXELS, CPU)
         resumed.restore(background.weights(), background.training_state())
-        torch.testing.assert_close(resumed.weights(), local.weights(), rtol=0, atol=0)
+        torch.testing.assert_close(resumed.state_dict(), local.state_dict(), rtol=0, atol=0)
 
         batch.past.action[:] = torch.nan
         background.update(batch, 0)
         with pytest.raises(RunError, match="not finite: loss/past_action"):
             background.training_state()
-        background._process.kill()
+        background._worker.process.kill()
         with pytest.raises(RunError, match="learner process died"):
             background.update(batch, 0)
 

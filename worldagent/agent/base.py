@@ -1,28 +1,35 @@
-"""What every agent has: one optimiser, slowly following targets, and the state for a resume."""
+"""What agents share: an update's stages and what passes between them, optimisers and averages."""
 
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cached_property
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from worldagent.config.schedule import Schedule, value_at
+from worldagent.agent.optimiser import WARM_UP, Optimiser
+from worldagent.config.schedule import Schedule, counts_updates, value_at
 from worldagent.config.schema import Config
 from worldagent.errors import RunError
-from worldagent.machine import Function
 from worldagent.nets.networks import Networks
+from worldagent.seeds import derive_seed
 from worldagent.types import Batch, Gaussian, Metrics, Observation, Spec, StateDict, Tensors
 
-Network = TypeVar("Network", bound=nn.Module)
+CompiledStage = Callable[[Batch | None, Tensors], Metrics]
 
-# Adam bounds a step, but would remember a wild gradient's square for thousands of updates.
-MAX_GRADIENT_NORM = 10.0
+# An update's stages. The first learns from a batch, and the second from its latents alone.
+WORLD, CONTROL = "world", "control"
+CONTROL_PARTS = {"actor", "critics", "temperature", "log_temperature", "recent", "return_magnitude"}
+# Of the learning rate. The critics must keep up with what changes under them.
+RATE_SHARES = {"encoder": 2 / 3, "transition": 2 / 3, "actor": 1 / 2}
+
+
+def stage_of(name: str) -> str:
+    """The one that changes a tensor or an optimiser of this name."""
+    return CONTROL if CONTROL_PARTS.intersection(name.split(".")[:2]) else WORLD
 
 
 class LatentLoss(nn.Module):
@@ -39,63 +46,88 @@ class LatentLoss(nn.Module):
 
 
 class Agent(nn.Module, ABC):
-    """`networks` act and are kept. Its other modules serve training alone."""
+    """`learning` is trained. `networks`, its running average, act, give the targets and are kept.
 
+    A stage works on tensors alone, optimisers included, so it compiles as one graph.
+    """
+
+    learning: Networks
     networks: Networks
+    stages: tuple[str, ...] = (WORLD,)
 
     def __init__(
         self,
         config: Config,
-        networks: Networks,
+        learning: Networks,
         latent_losses: Mapping[str, LatentLoss],
         *,
         bf16: bool,
     ) -> None:
         super().__init__()
         self.config = config
-        self.networks = networks
-        self.device = networks.device
+        self.device = learning.device
+        self.learning = learning
+        self.networks = copy.deepcopy(learning).eval().requires_grad_(False)
         self.latent_losses = nn.ModuleDict(latent_losses).to(self.device)
+        self.optimisers = nn.ModuleDict()
+        self.trained: dict[str, Optimiser] = {}  # the same, by part
+        for part, network in (*learning.named_children(), ("latent_losses", self.latent_losses)):
+            self._train_as(part, network)
         self.schedules = {f"loss/{name}": loss.weight for name, loss in latent_losses.items()}
+        self.schedules["learning_rate"] = config.training.learning_rate
         self.bf16 = bf16
         self.updates = 0
-        self._random = self._random_state()
-        # Listed once: walking the modules at every update costs more than the arithmetic.
-        self._followed_weights: tuple[list[Tensor], list[Tensor]] = ([], [])
-        self._followed_buffers: list[tuple[Tensor, Tensor]] = []
-        self.use_compiler(lambda function: function)
+        self.compiled: dict[str, CompiledStage] = {}  # which stand in for `forward`
+        # A stream for each, since they may run apart. Nor may a user's env disturb them.
+        self._random = {}
+        for stage in self.stages:
+            torch.manual_seed(derive_seed(config.seed, f"{stage} stage"))
+            self._random[stage] = self._random_state()
 
-    def update(self, batch: Batch, steps: int) -> Metrics:
-        """Draws from the agent's own random stream, since a user's env may seed or use torch's."""
-        outside = self._random_state()
-        self._set_random_state(self._random)
+    def update(self, batch: Batch, steps: int) -> dict[str, float]:
+        metrics = self.run_stage(WORLD, batch, steps)
+        if CONTROL in self.stages:
+            metrics |= self.run_stage(CONTROL, None, steps)
+        self.updates += 1
+        return metrics
+
+    def run_stage(self, stage: str, batch: Batch | None, steps: int) -> dict[str, float]:
+        outside, now = self._random_state(), self.scheduled(steps)
+        self._set_random_state(self._random[stage])
         try:
-            metrics = self._update(batch, steps)
+            if batch:
+                self.learning.encoder.track(batch.obs)
+            measured = self.compiled.get(stage, self)(batch, now)
         finally:
-            self._random = self._random_state()
+            self._random[stage] = self._random_state()
             self._set_random_state(outside)
-        return {name: value.detach() for name, value in metrics.items()}
+        metrics = dict(zip(measured, torch.stack(list(measured.values())).tolist(), strict=True))
+        # A loss comes before all that its gradient spoils.
+        if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
+            raise RunError(f"not finite: {broken[0]}")
+        for part, optimiser in self.trained.items():
+            if stage_of(part) == stage:
+                optimiser.adapt(self.updates + 1)
+        return metrics
 
     @abstractmethod
-    def _update(self, batch: Batch, steps: int) -> Metrics: ...
-
-    @abstractmethod
-    def use_compiler(self, compiler: Callable[[Function], Function]) -> None:
-        """Pass the loss functions through `compiler`."""
+    def forward(self, batch: Batch | None, now: Tensors) -> Metrics:
+        """The world stage or, with no batch, the control stage."""
 
     @abstractmethod
     def expect_rewards(self, size: float) -> None: ...
 
-    @abstractmethod
-    def rehearse(self, batch: Batch) -> None:
-        """Compute an update's losses and no more, so that their cost can be measured."""
-
     def scheduled(self, steps: int) -> Tensors:
         """Scalar tensors, since a Python float would be baked into the compiled update."""
-        return {
-            name: torch.tensor(float(value_at(schedule, steps)), device=self.device)
+        values = {
+            name: value_at(schedule, self.updates if counts_updates(schedule) else steps)
             for name, schedule in self.schedules.items()
         }
+        values["learning_rate"] *= min(1, (self.updates + 1) / WARM_UP)
+        # Early on the average follows faster, so that it forgets the random weights.
+        values["least_tau"] = 10 / (10 + self.updates)
+        scalars = torch.tensor(list(values.values()), dtype=torch.float32, device=self.device)
+        return dict(zip(values, scalars, strict=True))
 
     def latent_loss(
         self, latent: Tensor, encoded: Gaussian, batch: Batch, now: Tensors
@@ -111,63 +143,46 @@ class Agent(nn.Module, ABC):
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
-    @staticmethod
-    def _backward(loss: Tensor, metrics: Metrics) -> None:
-        if not loss.isfinite():
-            names = [name for name, value in metrics.items() if not value.isfinite()]
-            raise RunError(f"not finite: {', '.join(names) or 'the total loss'}")
-        loss.backward()
+    def _train_as(self, part: str, network: nn.Module) -> None:
+        if any(each.requires_grad for each in network.parameters()):
+            rotate = self.config.training.optimiser == "soap"
+            self.optimisers[part] = self.trained[part] = Optimiser(network, rotate=rotate).to(
+                self.device
+            )
 
-    @cached_property
-    def _trained(self) -> dict[str, nn.Parameter]:
+    def descend(self, loss: Tensor, now: Tensors, *parts: str) -> Metrics:
+        """Move these parts, and no others, down the loss. Gives their gradients' norms."""
+        optimisers = {part: self.trained[part] for part in parts if part in self.trained}
+        if not optimisers:  # From states and with no model, the world stage only encodes.
+            return {}
+        weights = {part: each.weights() for part, each in optimisers.items()}
+        gradients = iter(
+            torch.autograd.grad(loss, [*chain(*weights.values())], materialize_grads=True)
+        )
         return {
-            name.removeprefix("networks."): each
-            for name, each in self.named_parameters()
-            if each.requires_grad
+            f"gradient/{part}": optimiser.step(
+                [next(gradients) for _ in weights[part]],
+                now["learning_rate"] * RATE_SHARES.get(part, 1),
+            )
+            for part, optimiser in optimisers.items()
         }
 
-    @cached_property
-    def _parts(self) -> dict[str, list[nn.Parameter]]:
-        parts = defaultdict(list)
-        for name, parameter in self._trained.items():
-            parts[name.removeprefix("learning.").removeprefix("log_").partition(".")[0]].append(
-                parameter
-            )
-        return parts
-
-    @cached_property
-    def optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self._trained.values(), fused=True)
-
-    def _descend(self, steps: int) -> Metrics:
-        """Gives each part's gradient norm, as it was before it was bounded."""
-        norms = {}
-        for part, parameters in self._parts.items():
-            if gradients := [each.grad for each in parameters if each.grad is not None]:
-                norm = norms[f"gradient/{part}"] = nn.utils.get_total_norm(gradients, foreach=True)
-                if not math.isfinite(size := norm.item()):
-                    raise RunError(f"not finite: gradient/{part}")
-                if size > MAX_GRADIENT_NORM:
-                    torch._foreach_mul_(gradients, MAX_GRADIENT_NORM / size)
-        self.optimiser.param_groups[0]["lr"] = value_at(self.config.training.learning_rate, steps)
-        self.optimiser.step()
-        self.optimiser.zero_grad()
-        self.updates += 1
-        return norms
-
-    def _follower_of(self, source: Network) -> Network:
-        """A copy that `_follow` moves towards `source`."""
-        follower = copy.deepcopy(source).eval().requires_grad_(False)
-        self._followed_weights[0].extend(follower.parameters())
-        self._followed_weights[1].extend(source.parameters())
-        self._followed_buffers += zip(follower.buffers(), source.buffers(), strict=True)
-        return follower
-
     @torch.no_grad()
-    def _follow(self, tau: float) -> None:
-        torch._foreach_lerp_(*self._followed_weights, tau)
-        for follower, source in self._followed_buffers:
-            follower.copy_(source)
+    def follow(self, tau: float, now: Tensors, *parts: str) -> None:
+        """Move these parts of `networks` by the share `tau` towards those of `learning`."""
+        share = now["least_tau"].clamp(min=tau)
+        for part in parts:
+            average, latest = getattr(self.networks, part), getattr(self.learning, part)
+            for own, theirs in zip(average.parameters(), latest.parameters(), strict=True):
+                own.lerp_(theirs, share)
+        if "encoder" in parts:  # Its statistics are averages already.
+            average, latest = self.networks.encoder, self.learning.encoder
+            for own, theirs in zip(average.buffers(), latest.buffers(), strict=True):
+                own.copy_(theirs)
+
+    def explorer(self) -> Networks:
+        """The networks that collect experience."""
+        return self.networks
 
     def encode(self, observation: Observation) -> Tensor:
         return self.networks.encoder.encode(observation)
@@ -176,16 +191,14 @@ class Agent(nn.Module, ABC):
         return self.networks.state_dict()
 
     def training_state(self) -> StateDict:
-        names, moments = list(self._trained), self.optimiser.state_dict()["state"]
         return {
             "learners": {
                 name: each
                 for name, each in self.state_dict().items()
                 if not name.startswith("networks.")
             },
-            "optimiser": {names[index]: each for index, each in moments.items()},
             "updates": self.updates,
-            **self._random,
+            "random": dict(self._random),
         }
 
     def restore(self, weights: StateDict, state: StateDict) -> None:
@@ -193,28 +206,68 @@ class Agent(nn.Module, ABC):
         newest = {
             f"networks.{name}": each for name, each in state.get("newer_weights", weights).items()
         }
-        self.load_state_dict(newest | state["learners"])
-        names = list(self._trained)
-        moments = {names.index(name): each for name, each in state["optimiser"].items()}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        # Format 1 had no recent latents, which then start empty.
+        self.load_state_dict(self.state_dict() | newest | state["learners"])
         self.updates = state["updates"]
-        self._random = {name: state[name] for name in self._random}
+        self._random = {stage: state["random"][stage] for stage in self.stages}
 
     def _random_state(self) -> StateDict:
         cuda = torch.cuda.get_rng_state_all() if self.device.type == "cuda" else []
-        return {"random": torch.get_rng_state(), "cuda_random": cuda}
+        return {"cpu": torch.get_rng_state(), "cuda": cuda}
 
     def _set_random_state(self, state: StateDict) -> None:
-        torch.set_rng_state(state["random"])
+        torch.set_rng_state(state["cpu"])
         if self.device.type == "cuda":
-            torch.cuda.set_rng_state_all(state["cuda_random"][: torch.cuda.device_count()])
+            torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
 
 
-@contextmanager
-def frozen(module: nn.Module) -> Iterator[None]:
-    """Let gradients pass through `module` without computing any for its parameters."""
-    module.requires_grad_(False)
-    try:
-        yield
-    finally:
-        module.requires_grad_(True)
+class LatentSteps(NamedTuple):
+    """All that the critics learn from: their target is `reward` + `discount` value(`later`)."""
+
+    latent: Tensor  # [B, Z]
+    action: Tensor  # [B, A]
+    reward: Tensor  # [B], discounted and summed over up to n agent steps
+    discount: Tensor  # [B], over those steps; 0 where they end in a terminal state
+    later: Tensor  # [B, Z]
+
+
+class EncodedBatch(nn.Module):
+    """The newest batch's LatentSteps as rows, and the GRU's memory at its latents."""
+
+    rows: Tensor
+    memory: Tensor
+
+    def __init__(self, size: int, widths: list[int], memory_size: int) -> None:
+        super().__init__()
+        self.widths = widths
+        self.register_buffer("rows", torch.zeros(size, sum(widths)))
+        self.register_buffer("memory", torch.zeros(size, memory_size))
+
+    def keep(self, steps: LatentSteps, memory: Tensor) -> None:
+        self.rows.copy_(torch.column_stack(steps))
+        self.memory.copy_(memory)
+
+    def split(self, rows: Tensor) -> LatentSteps:
+        latent, action, reward, discount, later = rows.split(self.widths, 1)
+        return LatentSteps(latent, action, reward[:, 0], discount[:, 0], later)
+
+
+class Ring(nn.Module):
+    """The latest rows, to be drawn from at random."""
+
+    rows: Tensor
+    count: Tensor  # of all that were added
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(size, width))
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+
+    def add(self, rows: Tensor) -> None:
+        places = self.count + torch.arange(len(rows), device=rows.device)
+        self.rows[places % len(self.rows)] = rows
+        self.count += len(rows)
+
+    def sample(self, size: int) -> Tensor:
+        filled = self.count.clamp(max=len(self.rows))
+        return self.rows[torch.randint(2**31, [size], device=filled.device) % filled]

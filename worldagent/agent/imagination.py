@@ -19,21 +19,18 @@ class ImaginingAgent(ActorCritic):
     """The actor also climbs lambda-returns, through the model; the critics are fitted to them."""
 
     return_magnitude: Tensor
+    actor_parts = ("actor", "temperature", "critics")
 
     def __init__(self, *arguments: Any, bf16: bool) -> None:
         super().__init__(*arguments, bf16=bf16)
         self.register_buffer("return_magnitude", torch.ones((), device=self.device))
         self.schedules["imagination"] = self.config.imagination.weight
 
-    @property
-    def judge(self) -> nn.Module:
-        return self.networks.transition
-
     def actor_loss(self, state: LatentState, taken: Tensor, now: Tensors) -> tuple[Tensor, Metrics]:
-        latent, action, log_prob, reward, continues = self._roll(state)
+        latent, action, log_prob, reward, continues = self._roll(state, now)
         bonus = -self.temperature * log_prob
-        values = self.target_critics(latent, action)
-        next_value = (values.amin(0) + bonus)[1:]
+        values = self.networks.critics(latent, action)
+        next_value = (self.cautious(values) + bonus)[1:]
         returns = lambda_returns(reward, continues, next_value, now["discount"], TRACE_DECAY)
         # Steps count by the chance that the episode has lasted until them.
         alive = torch.cat([torch.ones_like(continues[:1]), continues[:-1].cumprod(0)]).detach()
@@ -44,7 +41,7 @@ class ImaginingAgent(ActorCritic):
         self.return_magnitude.copy_(magnitude)
         actor_loss = -real.lerp(imagined, now["imagination"]) / magnitude.clamp(min=1)
 
-        errors = self.networks.critics.loss(
+        errors = self.learning.critics.loss(
             latent[:-1].detach(), action[:-1].detach(), returns.detach()
         )
         critic_loss = masked_mean(errors, alive)
@@ -52,17 +49,19 @@ class ImaginingAgent(ActorCritic):
         loss = actor_loss + now["imagination"] * critic_loss + tuning
         return loss, metrics | {"loss/actor": actor_loss, "loss/imagined_critic": critic_loss}
 
-    def imagine(self, state: LatentState, action: Tensor) -> tuple[LatentState, Tensor, Tensor]:
+    def imagine(
+        self, state: LatentState, action: Tensor, now: Tensors
+    ) -> tuple[LatentState, Tensor, Tensor]:
         return self.networks.transition.step(state, action)
 
-    def _roll(self, state: LatentState) -> list[Tensor]:
+    def _roll(self, state: LatentState, now: Tensors) -> list[Tensor]:
         """Latents, actions and log-probabilities [T + 1, ...]; rewards and continuations [T, B]."""
-        choices = [(state.latent, *self.networks.actor(state.latent).sample())]
+        choices = [(state.latent, *self.learning.actor(state.latent).sample())]
         outcomes = []
         for _ in range(self.config.imagination.horizon):
-            state, reward, continues = self.imagine(state, choices[-1][1])
+            state, reward, continues = self.imagine(state, choices[-1][1], now)
             outcomes.append((reward, continues))
-            choices.append((state.latent, *self.networks.actor(state.latent).sample()))
+            choices.append((state.latent, *self.learning.actor(state.latent).sample()))
         columns = [*zip(*choices, strict=True), *zip(*outcomes, strict=True)]
         return [torch.stack(column) for column in columns]
 
@@ -83,14 +82,15 @@ class OfflineAgent(ImaginingAgent):
 
     def __init__(self, *arguments: Any, bf16: bool) -> None:
         super().__init__(*arguments, bf16=bf16)
-        config, latent_size = self.config, self.networks.encoder.latent_size
+        config, latent_size = self.config, self.learning.encoder.latent_size
         # As tensors, so that a grid over them compiles once.
-        self.penalty = torch.tensor(config.offline.penalty, device=self.device)
-        self.cloning_weight = torch.tensor(config.offline.cloning_weight, device=self.device)
+        for name in ("penalty", "cloning_weight"):
+            self.schedules[name] = getattr(config.offline, name)
         inputs = latent_size + self.spec.actions.size + config.model.memory_size
         self.ensemble = PredictionEnsemble(
             config.pinned.ensemble_heads, inputs, config.model.hidden_size, latent_size
         ).to(self.device)
+        self._train_as("ensemble", self.ensemble)
 
     def model_loss(
         self, state: LatentState, window: Window, later: Tensor, offset: Tensor
@@ -100,7 +100,7 @@ class OfflineAgent(ImaginingAgent):
         inputs = []
         with torch.no_grad():
             for action in window.action:
-                after = self.networks.transition(state, action).state
+                after = self.learning.transition(state, action).state
                 inputs.append(self.ensemble.inputs(state, action, after))
                 state = after
         error = (self.ensemble(select_time(inputs, offset - 1)) - later).square().mean()
@@ -108,14 +108,16 @@ class OfflineAgent(ImaginingAgent):
 
     def actor_loss(self, state: LatentState, taken: Tensor, now: Tensors) -> tuple[Tensor, Metrics]:
         loss, metrics = super().actor_loss(state, taken, now)
-        cloning = self.networks.actor(state.latent).cloning_error(taken).mean()
-        return loss + self.cloning_weight * cloning, metrics | {"loss/cloning": cloning}
+        cloning = self.learning.actor(state.latent).cloning_error(taken).mean()
+        return loss + now["cloning_weight"] * cloning, metrics | {"loss/cloning": cloning}
 
-    def imagine(self, state: LatentState, action: Tensor) -> tuple[LatentState, Tensor, Tensor]:
-        after, reward, continues = super().imagine(state, action)
+    def imagine(
+        self, state: LatentState, action: Tensor, now: Tensors
+    ) -> tuple[LatentState, Tensor, Tensor]:
+        after, reward, continues = super().imagine(state, action, now)
         with torch.no_grad():
             disagreement = self.ensemble.disagreement(state, action, after)
-        return after, reward - self.penalty * disagreement, continues
+        return after, reward - now["penalty"] * disagreement, continues
 
 
 class PredictionEnsemble(nn.Module):

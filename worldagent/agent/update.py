@@ -4,24 +4,25 @@ SAC is by Haarnoja et al. (2018). It works on latents and never sees a pixel.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
 
 from worldagent.actions import log_density
-from worldagent.agent.base import Agent, LatentLoss, frozen
+from worldagent.agent.base import CONTROL, WORLD, Agent, EncodedBatch, LatentLoss, LatentSteps, Ring
 from worldagent.config.resolve import discount
 from worldagent.config.schema import Config
-from worldagent.machine import Function
 from worldagent.nets.actor_critic import MAX_REWARD
 from worldagent.nets.layers import mlp
 from worldagent.nets.networks import ModelNetworks
 from worldagent.nets.transition import Prediction, TransitionModel
 from worldagent.types import Batch, Gaussian, LatentState, Metrics, Spec, Tensors, Window
 
-ACTOR_EVERY = 2  # updates
+ACTOR_TAU = 0.01
+# Latents go stale as the encoder learns, so only the latest batches are used again.
+RECENT_BATCHES = 16
 INITIAL_TEMPERATURE = 0.01
 # The std's likelihood has far larger gradients than the errors that should shape the latent.
 TRANSITION_WEIGHTS = {"loss/reward": 5.0, "loss/latent_std": 0.01}
@@ -32,125 +33,144 @@ MAX_CHANGE = 8
 
 
 class ActorCritic(Agent):
+    learning: ModelNetworks
     networks: ModelNetworks
+    stages = (WORLD, CONTROL)
+    actor_parts: tuple[str, ...] = ("actor", "temperature")  # that `actor_loss` trains
 
     def __init__(
         self,
         config: Config,
         spec: Spec,
-        networks: ModelNetworks,
+        learning: ModelNetworks,
         latent_losses: Mapping[str, LatentLoss],
         *,
         bf16: bool,
     ) -> None:
-        super().__init__(config, networks, latent_losses, bf16=bf16)
+        super().__init__(config, learning, latent_losses, bf16=bf16)
         self.spec = spec
-        networks.encoder.eval()  # It acts between updates, and a user's may have dropout.
-        self.target_encoder = self._follower_of(networks.encoder)
-        self.target_critics = self._follower_of(networks.critics)
         initial = torch.tensor(math.log(INITIAL_TEMPERATURE), device=self.device)
-        self.log_temperature = nn.Parameter(initial)
+        self.log_temperature = nn.ParameterList([initial])
+        self._train_as("temperature", self.log_temperature)
+        if not config.model.weight:
+            del self.optimisers["transition"], self.trained["transition"]
+        size, latent_size = config.training.batch_size, learning.encoder.latent_size
+        widths = [latent_size, spec.actions.size, 1, 1, latent_size]
+        self.encoded = EncodedBatch(size, widths, config.model.memory_size).to(self.device)
+        self.recent = Ring(RECENT_BATCHES * size, sum(widths)).to(self.device)
         self.schedules |= {
             "discount": discount(config),
             "target_entropy": config.sac.target_entropy,
         }
 
-    def _update(self, batch: Batch, steps: int) -> Metrics:
-        now = self.scheduled(steps)
-        self.networks.encoder.train().track(batch.obs)
+    def forward(self, batch: Batch | None, now: Tensors) -> Metrics:
+        return self.learn_world(batch, now) if batch else self.learn_control(now)
+
+    def learn_world(self, batch: Batch, now: Tensors) -> Metrics:
+        """Train the encoder and the model, and leave the batch in `encoded`."""
         with self._autocast():
-            loss, metrics, state = self._replay_loss(batch, now)
-        self.networks.encoder.eval()
-        self._backward(loss, metrics)
-        if self.updates % ACTOR_EVERY == 0:
-            with frozen(self.judge):
-                with self._autocast():
-                    loss, actor_metrics = self._actor_loss(state, batch.future.action[0], now)
-                self._backward(loss, actor_metrics)
-            metrics |= actor_metrics
-        metrics |= self._descend(steps)
-        self._follow(self.config.training.tau)
+            loss, metrics = self.world_loss(batch, now)
+        metrics |= self.descend(loss, now, "encoder", "transition", "latent_losses", "ensemble")
+        self.follow(self.config.training.tau, now, "encoder", "transition")
+        return metrics
+
+    def learn_control(self, now: Tensors) -> Metrics:
+        """Train the critics on recent latents, and then the actor on the newest."""
+        training, encoded = self.config.training, self.encoded
+        metrics: Metrics = {}
+        self.recent.add(encoded.rows)
+        for _ in range(training.critic_updates):
+            steps = encoded.split(self.recent.sample(2 * training.batch_size))
+            with self._autocast():
+                loss, _ = self.critic_loss(steps)
+            metrics |= self.descend(loss, now, "critics")
+            self.follow(training.tau, now, "critics")
+
+        newest = encoded.split(encoded.rows)
+        state = self.networks.transition.begin(newest.latent, encoded.memory)
+        with self._autocast():
+            loss, actor_metrics = self.actor_loss(state, newest.action, now)
+        metrics |= actor_metrics | self.descend(loss, now, *self.actor_parts)
+        self.follow(ACTOR_TAU, now, "actor")
         return metrics | {"agent/reward_scale": self.networks.reward_scale.magnitude.clone()}
 
-    def replay_loss(self, batch: Batch, now: Tensors) -> tuple[Tensor, Metrics, LatentState]:
-        """The loss of encoder, model and critics, and the detached state for the actor."""
-        networks, config, future = self.networks, self.config, batch.future
-        reward = networks.reward_scale(future.reward, future.continues, networks.critics.max_value)
+    def world_loss(self, batch: Batch, now: Tensors) -> tuple[Tensor, Metrics]:
+        learning, config, future = self.learning, self.config, batch.future
+        reward = learning.reward_scale(future.reward, future.continues, learning.critics.max_value)
         future = future._replace(reward=reward)
 
-        encoded = networks.encoder(batch.obs)
+        encoded = learning.encoder(batch.obs)
         latent = sample_latent(encoded)
         later = self._target_latents(batch.later_obs)
         history = [self._target_latents(batch.past_obs)] if config.model.warmup else []
-        state = networks.transition.observe_past(torch.cat([*history, latent[None]]), batch.past)
+        state = learning.transition.observe_past(torch.cat([*history, latent[None]]), batch.past)
+
+        returns = n_step_return(future, batch.later_offset[0], now["discount"])
+        steps = LatentSteps(encoded.mean.detach(), future.action[0], *returns, later[0])
+        self.encoded.keep(steps, state.memory[0].detach())
 
         shared = scale_gradient(latent, config.encoder.critic_gradient)
-        critic, critic_metrics = self.critic_loss(
-            shared, future, later[0], batch.later_offset[0], now
-        )
+        critic, critic_metrics = self.critic_loss(steps._replace(latent=shared))
         model, model_metrics = self.model_loss(state, future, later[-1], batch.later_offset[-1])
         shaping, shaping_metrics = self.latent_loss(latent, encoded, batch, now)
+        return critic + model + shaping, critic_metrics | model_metrics | shaping_metrics
 
-        start = networks.transition.begin(encoded.mean.detach(), state.memory[0].detach())
-        return critic + model + shaping, critic_metrics | model_metrics | shaping_metrics, start
-
-    def critic_loss(
-        self, latent: Tensor, window: Window, later: Tensor, offset: Tensor, now: Tensors
-    ) -> tuple[Tensor, Metrics]:
-        """later[b] is the latent after offset[b] of the window's actions."""
+    def critic_loss(self, steps: LatentSteps) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
-            action, log_prob = self.networks.actor(later).sample()
-            soft_value = self.target_critics(later, action).amin(0) - self.temperature * log_prob
-            target = n_step_return(window, offset, soft_value, now["discount"])
-        loss = self.networks.critics.loss(latent, window.action[0], target).mean()
-        value = self.networks.reward_scale.undo(target.mean())
+            action, log_prob = self.learning.actor(steps.later).sample()
+            value = self.cautious(self.networks.critics(steps.later, action))
+            target = steps.reward + steps.discount * (value - self.temperature * log_prob)
+        loss = self.learning.critics.loss(steps.latent, steps.action, target).mean()
+        value = self.learning.reward_scale.undo(target.mean())
         return loss, {"loss/critic": loss, "agent/value": value}
+
+    def cautious(self, values: Tensor) -> Tensor:
+        """Of the twins' values [2, ...]: from their mean to the lower one."""
+        return values.mean(0).lerp(values.amin(0), self.config.sac.pessimism)
 
     def model_loss(
         self, state: LatentState, window: Window, later: Tensor, offset: Tensor
     ) -> tuple[Tensor, Metrics]:
         if not (weight := self.config.model.weight):
             return later.new_zeros(()), {}
-        loss, metrics = transition_loss(self.networks.transition, state, window, later, offset)
+        loss, metrics = transition_loss(self.learning.transition, state, window, later, offset)
         return weight * loss, metrics
 
     def actor_loss(self, state: LatentState, taken: Tensor, now: Tensors) -> tuple[Tensor, Metrics]:
         """The actor climbs the critics. `taken` [B, A] is the action that replay holds."""
-        action, log_prob = self.networks.actor(state.latent).sample()
-        value = self.networks.critics(state.latent, action).mean(0)
+        action, log_prob = self.learning.actor(state.latent).sample()
+        value = self.learning.critics(state.latent, action).mean(0)
         loss = (self.temperature * log_prob - value).mean()
         tuning, metrics = self.temperature_loss(log_prob, now)
         return loss + tuning, metrics | {"loss/actor": loss}
 
     def temperature_loss(self, log_prob: Tensor, now: Tensors) -> tuple[Tensor, Metrics]:
         entropy = -log_prob.detach().mean() / self.spec.actions.size
-        loss = self.log_temperature.exp() * (entropy - now["target_entropy"])
+        loss = self.log_temperature[0].exp() * (entropy - now["target_entropy"])
         return loss, {
             "loss/temperature": loss,
             "agent/entropy": entropy,
             "agent/temperature": self.temperature,
         }
 
-    @property
-    def temperature(self) -> Tensor:
-        return self.log_temperature.detach().exp()
+    def explorer(self) -> ModelNetworks:
+        """With the latest actor, whose changes from update to update explore too."""
+        average = self.networks
+        explorer = ModelNetworks(
+            average.encoder, average.transition, self.learning.actor, average.critics
+        )
+        explorer.reward_scale = average.reward_scale
+        return explorer
 
     @property
-    def judge(self) -> nn.Module:
-        """The network that the actor's gradient passes through, and must not move."""
-        return self.networks.critics
+    def temperature(self) -> Tensor:
+        return self.log_temperature[0].detach().exp()
 
     def _target_latents(self, obs: Tensors) -> Tensor:
         """[T, B, ...] to [T, B, Z]."""
-        latents = self.target_encoder({name: part.flatten(0, 1) for name, part in obs.items()}).mean
+        rows = {name: part.flatten(0, 1) for name, part in obs.items()}
+        latents = self.networks.encoder(rows).mean
         return latents.unflatten(0, (-1, next(iter(obs.values())).shape[1]))
-
-    def use_compiler(self, compiler: Callable[[Function], Function]) -> None:
-        self._replay_loss, self._actor_loss = compiler(self.replay_loss), compiler(self.actor_loss)
-
-    def rehearse(self, batch: Batch) -> None:
-        now = self.scheduled(0)
-        self.actor_loss(self.replay_loss(batch, now)[2], batch.future.action[0], now)
 
     @torch.no_grad()
     def expect_rewards(self, size: float) -> None:
@@ -167,12 +187,15 @@ class ActorCritic(Agent):
         # size is a known bound. Nor is anything kept that the old scale was too coarse for.
         other_units = self.updates == 0 and size > old * MAX_CHANGE and not self.spec.reward_bound
         if scale.is_known and not other_units and size >= old / MAX_CHANGE:
-            self.networks.critics.multiply_values(old / size)
-            self.target_critics.multiply_values(old / size)
-            self.networks.transition.multiply_rewards(old / size)
+            for networks in (self.learning, self.networks):
+                networks.critics.multiply_values(old / size)
+                networks.transition.multiply_rewards(old / size)
+            self.encoded.split(self.encoded.rows).reward.mul_(old / size)
             if self.updates:
-                self.log_temperature.add_(math.log(old / size))
-        scale.magnitude.fill_(size)
+                self.log_temperature[0].add_(math.log(old / size))
+        for networks in (self.learning, self.networks):
+            networks.reward_scale.magnitude.fill_(size)
+        self.recent.count.zero_()  # Their rewards are in the old scale.
 
 
 def transition_loss(
@@ -261,13 +284,13 @@ def sample_latent(encoded: Gaussian) -> Tensor:
     return encoded.mean + encoded.log_std.exp() * torch.randn_like(encoded.mean)
 
 
-def n_step_return(window: Window, length: Tensor, bootstrap: Tensor, discount: Tensor) -> Tensor:
-    """The first length[b] rewards, then bootstrap[b] unless they end in a terminal state."""
-    result = bootstrap
-    for t in reversed(range(len(window.reward))):
-        backed_up = window.reward[t] + discount * window.continues[t] * result
-        result = torch.where(t < length, backed_up, result)
-    return result
+def n_step_return(window: Window, length: Tensor, discount: Tensor) -> tuple[Tensor, Tensor]:
+    """The discounted sum of the first length[b] rewards, and the discount on all that follows."""
+    total, weight = torch.zeros_like(window.reward[0]), torch.ones_like(window.reward[0])
+    for t, (reward, continues) in enumerate(zip(window.reward, window.continues, strict=True)):
+        total = torch.where(t < length, total + weight * reward, total)
+        weight = torch.where(t < length, weight * discount * continues, weight)
+    return total, weight
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:

@@ -69,13 +69,13 @@ def _precision() -> str:
 def _compiler() -> str:
     import torch
 
-    from worldagent.machine import compile_function, find_cpp_compiler
+    from worldagent.machine import find_cpp_compiler
 
     mend = "so updates run eagerly and more slowly; install g++ and Python's headers"
     if (compiler := find_cpp_compiler()) is None:
         return f"none, {mend}"
     try:
-        compile_function(lambda values: values.sin() + 1)(torch.ones(8))
+        torch.compile(lambda values: values.sin() + 1)(torch.ones(8))
     except Exception as error:
         return f"{compiler} fails ({first_line(error)}), {mend}"
     return compiler

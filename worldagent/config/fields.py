@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from worldagent.config.schedule import Schedule, extremes
+from worldagent.config.schedule import Schedule, counts_updates, extremes
 
 
 class Section(BaseModel):
@@ -26,12 +26,14 @@ def _whole_number(value: Any) -> Any:
     return value
 
 
-def schedule_within(low: float, high: float) -> BeforeValidator:
+def schedule_within(low: float, high: float, *, by_updates: bool = False) -> BeforeValidator:
     def check(value: Any) -> Schedule:
         if not isinstance(value, str | int | float):
             raise ValueError("expected a number or a schedule")
         with suppress(ValueError):
             value = float(value)
+        if counts_updates(value) and not by_updates:
+            raise ValueError("decay is for the learning rate; write linear(start, end, env_steps)")
         least, most = extremes(value)
         if not low <= least <= most <= high:
             raise ValueError(f"must stay between {low:g} and {high:g}")
@@ -76,7 +78,7 @@ HEAD_SETTINGS = ("imitation.", "diffusion.", "pinned.head_")
 TASK_SETTINGS = ("domain", "task", "protocol", "action_repeat", "time_limit", "pixels.", "distract")
 DATA_SETTINGS = (
     "eval.every", "log.every", "checkpoint.every", "training.learning_rate", "imagination.weight",
-    "explore.random_agent_steps",
+    "explore.random_agent_steps", "training.critic_updates", "sac.pessimism",
 )  # fmt: skip
 INHERITED = (*NETWORK_SETTINGS, *HEAD_SETTINGS, *TASK_SETTINGS, *DATA_SETTINGS)
 

@@ -9,10 +9,12 @@ from worldagent.errors import UserError
 
 _CAMERA = ("pixels.camera", "pixels.zoom")
 _ONLINE_ONLY = (
-    "explore.", "replay.capacity", "training.update_every", "training.min_update_gap",
+    "explore.", "replay.capacity", "replay.recency", "training.update_every",
+    "training.min_update_gap",
 )  # fmt: skip
 _REINFORCEMENT_ONLY = (
     "model.", "sac.", "imagination.", "offline.", "planner.", "encoder.critic_gradient",
+    "training.critic_updates",
 )  # fmt: skip
 
 

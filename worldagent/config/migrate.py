@@ -5,6 +5,7 @@ are read, and only a resume writes a run's config and checkpoint again.
 """
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +25,10 @@ _FORMER = {
     "encoder.network": "plain",
     "encoder.whole_frame": False,
     "model.full_horizon_share": 0.0,
+    "replay.recency": 0.0,
+    "sac.pessimism": 1.0,
+    "training.critic_updates": 1,
+    "training.optimiser": "adam",
 }
 _PINNED = {
     "encoder.whole_frame": "pinned.whole_frame",
@@ -48,7 +53,7 @@ _REMOVED: Values = {
     "encoder.reconstruction_weight": 0.0,
     "model.reward_weight": 5.0,
     "model.full_horizon_share": 0.75,
-    "sac.actor_every": 2,
+    "sac.actor_every": 1,
     "sac.initial_temperature": 0.01,
     "imagination.trace_decay": 0.95,
     "search.elite_share": 0.25,
@@ -58,14 +63,17 @@ _REMOVED: Values = {
 }
 # Patterns for the start of a weight's name, and what replaces them. PART is the observation's.
 _RENAMED = {
-    r"^target_encoder\.copy\.": "target_encoder.parts.PART.",
     r"^(learning\.)?encoder\.": r"\1encoder.parts.PART.",
-    r"^sac\.target_critics\.copy\.": "target_critics.",
-    r"^sac\.": "",
+    r"^sac\.log_temperature": "log_temperature.0",
     r"^objective\.magnitude": "return_magnitude",
     r"^objective\.": "",
 }
-_REMOVED_WEIGHTS = ("latent_losses.club.", "latent_losses.reconstruction.")
+# The targets start again from the weights that act, which they now are.
+_REMOVED_WEIGHTS = (
+    "latent_losses.club.", "latent_losses.reconstruction.", "target_encoder.",
+    "sac.target_critics.",
+)  # fmt: skip
+_SQUARE_DECAY = 0.999  # of format 1's Adam
 
 
 def is_current(kind: str, version: object, where: object) -> bool:
@@ -161,10 +169,17 @@ def checkpoint(stored: Values) -> Values:
 
 
 def _training(stored: Values, networks: Values, part: str, action_size: int) -> Values:
-    agent = dict(stored["agent"])
-    agent["optimiser"] = _renamed(_moments(agent, networks), part)
-    for name in agent.keys() & {"learners", "newer_weights"}:
-        agent[name] = _weights(agent[name], part)
+    former = stored["agent"]
+    learners = former["learners"]
+    if not any(name.startswith("learning.") for name in learners):  # Only imitation had them.
+        newest = former.get("newer_weights", networks)
+        learners = {f"learning.{name}": each for name, each in newest.items()} | learners
+    random = {"cpu": former["random"], "cuda": former["cuda_random"]}
+    agent = {
+        "learners": _weights(learners, part) | _moments(learners, former["optimiser"]["state"]),
+        "updates": former["updates"],
+        "random": {"world": random, "control": random},
+    }
     waiting = [
         each | {"weights": _weights(each["weights"], part)}
         for each in stored.get("waiting_evaluations", [])
@@ -172,21 +187,27 @@ def _training(stored: Values, networks: Values, part: str, action_size: int) -> 
     training = stored | {"agent": agent, "waiting_evaluations": waiting}
     if "collector" in stored:
         # Environments and updates drew from one stream.
-        training.setdefault("env_random", agent["random"])
+        training.setdefault("env_random", former["random"])
         training["collector"] = _collector(stored["collector"], part, action_size)
     return training
 
 
-def _moments(agent: Values, networks: Values) -> Values:
-    """Adam's state by name. It was stored by the position among the weights that were trained."""
-    learners = agent["learners"]
-    imitates = any(name.startswith("learning.") for name in learners)
+def _moments(learners: Values, stored: dict[int, Values]) -> Values:
+    """Adam's, in a row for each network. They were stored by position among the trained weights."""
     trained = [
         name
-        for name in [*([] if imitates else networks), *learners]
+        for name in learners
         if re.search(r"\.(weight|bias|log_)[^.]*$", name) and ".copy." not in name
     ]
-    return {trained[index]: moments for index, moments in agent["optimiser"]["state"].items()}
+    rows = defaultdict(list)
+    for index, name in enumerate(trained):
+        if index in stored and not name.startswith(_REMOVED_WEIGHTS):
+            moments = stored[index]
+            network = re.sub(r"^(learning\.|objective\.|sac\.log_)", "", name).partition(".")[0]
+            unbiased = moments["exp_avg_sq"] / (1 - _SQUARE_DECAY ** float(moments["step"]))
+            rows[f"optimisers.{network}.mean"].append(moments["exp_avg"].flatten())
+            rows[f"optimisers.{network}.square"].append(unbiased.flatten())
+    return {name: each[0].new_tensor(np.concatenate(each)) for name, each in rows.items()}
 
 
 def _collector(stored: Values, part: str, action_size: int) -> Values:

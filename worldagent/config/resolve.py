@@ -42,10 +42,10 @@ TUNED = PUBLISHED | {
 }
 TUNED_DISCOUNT = 0.97
 PUBLISHED_DISCOUNT = 0.99
-DEFAULT_STEPS = 500_000
-DEFAULT_UPDATES = 5000
-# Five times any action repeat above divides 200, so round numbers of env steps are met exactly.
-CONTROL_SUITE_ENVS = 5
+ONLINE_UPDATES = 30_000  # about ten minutes on two cores
+OFFLINE_UPDATES = 5000
+# Ten times any action repeat above divides 400, so round numbers of env steps are met exactly.
+CONTROL_SUITE_ENVS = 10
 
 # Offline, intervals and schedules count updates.
 OFFLINE_DEFAULTS = {
@@ -53,6 +53,8 @@ OFFLINE_DEFAULTS = {
     "log.every": 100,
     "checkpoint.every": 1000,
     "training.learning_rate": "exponential(1.5e-3, 2e-4, 5e3)",
+    "training.critic_updates": 1,
+    "sac.pessimism": 1.0,
     "imagination.weight": 0.5,
 }
 PREFILL_DEFAULTS = {"explore.random_agent_steps": 0}
@@ -108,7 +110,8 @@ def resolve(
     if config.domain:
         filled["pixels.camera"] = camera(config)
     if config.steps is None and config.minutes is None:
-        filled["steps"] = DEFAULT_UPDATES if config.data else DEFAULT_STEPS
+        steps_per_update = agent_steps_per_update(config) * action_repeat(config)
+        filled["steps"] = OFFLINE_UPDATES if config.data else ONLINE_UPDATES * steps_per_update
     return replace(config, filled)
 
 

@@ -18,6 +18,11 @@ def value_at(schedule: Schedule, env_steps: float) -> float:
     return _parse(schedule)(env_steps) if isinstance(schedule, str) else schedule
 
 
+def counts_updates(schedule: Schedule) -> bool:
+    """Whether it runs over updates, in place of env steps."""
+    return isinstance(schedule, str) and schedule.lstrip().startswith("decay")
+
+
 def extremes(schedule: Schedule) -> tuple[float, float]:
     first, last = value_at(schedule, 0), value_at(schedule, math.inf)
     return min(first, last), max(first, last)
@@ -33,7 +38,7 @@ def _parse(text: str) -> Callable[[float], float]:
     match name, numbers:
         case "constant", [value]:
             return lambda _: value
-        case "linear", [start, end, duration] if duration > 0:
+        case "linear" | "decay", [start, end, duration] if duration > 0:
             return lambda at: _ramp(start, end, at / duration)
         case "warmup", [end, duration] if duration > 0:
             return lambda at: _ramp(0, end, at / duration)

@@ -26,7 +26,7 @@ from worldagent.config.schedule import Schedule, extremes
 
 POLICIES = ("actor", "planner")
 PolicyName = Annotated[str, built_in_or_own(*POLICIES)]
-EncoderName = Annotated[str, built_in_or_own("patches", "plain", "resnet", "palette")]
+EncoderName = Annotated[str, built_in_or_own("merging", "patches", "plain", "resnet", "palette")]
 HeadName = Annotated[str, built_in_or_own("none", "gaussian", "mixture", "diffusion")]
 SearchedPolicy = Literal["ensemble", "mean", "best"]
 DistractionLevel = Literal["none", "easy", "medium", "hard"]
@@ -85,21 +85,29 @@ class AugmentConfig(Section):
 class ReplayConfig(Section):
     capacity: Annotated[int, Field(ge=MIN_CAPACITY, le=2**40), Whole] = 250_000
     """Agent steps kept, over all environments."""
+    recency: Annotated[float, Field(ge=0, le=16)] = 1.0
+    """A step's chance of being drawn grows with its place in replay, to this power."""
     prefill: PathText | None = None
     """Recorded episodes with which an online run's replay starts."""
 
 
 class TrainingConfig(Section):
-    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 96
+    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 64
     """Windows in an update."""
-    update_every: Count = 6
+    update_every: Count = 5
     """Agent steps between updates, over all environments."""
     min_update_gap: Count = 1
     """Fewest env steps between updates. It bounds the cost of tasks with a short action repeat."""
-    learning_rate: FractionSchedule = "exponential(1.5e-3, 5e-4, 4e5)"
-    """Adam's rate. Takes a schedule."""
-    tau: Fraction = 0.03
-    """Share by which the averaged encoder and critics follow at each update."""
+    critic_updates: Annotated[int, Field(ge=1, le=16), Whole] = 2
+    """Steps of the critics in an update, each on two batches of recent latents; offline 1."""
+    optimiser: Literal["soap", "adam"] = "soap"
+    """soap: Adam in the eigenbasis of each layer's gradients, with weight decay. Or plain adam."""
+    learning_rate: Annotated[Schedule, schedule_within(0, 1, by_updates=True)] = (
+        "decay(3e-3, 5e-4, 3e4)"
+    )
+    """The optimiser's rate. Takes a schedule; decay(start, end, n) is linear over n updates."""
+    tau: Fraction = 0.05
+    """Share by which the averaged networks follow at each step. The actor's is always 0.01."""
 
 
 class ExploreConfig(Section):
@@ -112,15 +120,16 @@ class ExploreConfig(Section):
 
 
 class EncoderConfig(Section):
-    network: EncoderName = "patches"
-    """patches: 4 x 4 patches and one convolution, the fastest. plain: convolutions, by `strides`.
-    resnet: residual blocks with GroupNorm, as many as the frame's size needs. palette: patches of a
-    learned score for each pixel's colour, for busy backgrounds. Or module:Class."""
+    network: EncoderName = "merging"
+    """merging: 4 x 4 patches that are joined 2 x 2, the fastest. patches: those patches and one
+    convolution. plain: convolutions, by `strides`. resnet: residual blocks with GroupNorm, as many
+    as the frame's size needs. palette: patches of a learned score for each pixel's colour, for busy
+    backgrounds. Or module:Class."""
     channels: Width = 32
     """Channels of each convolution."""
     strides: Annotated[tuple[Stride, ...], Field(max_length=16), OneOrMany] = (2, 1)
     """Of the plain network's 3 x 3 convolutions, after a 4 x 4 with stride 2."""
-    hidden_size: Width = 256
+    hidden_size: Width = 128
     """Width of the layer after the convolutions."""
     latent_size: Width = 64
     """Size of the latent."""
@@ -128,7 +137,7 @@ class EncoderConfig(Section):
     """Weight of the CLUB bound. Takes a schedule."""
     past_action_weight: Weight = 3.0
     """Weight of predicting the actions between the stacked frames."""
-    critic_gradient: Fraction = 0.3
+    critic_gradient: Fraction = 1.0
     """Share of the critics' gradient that reaches the encoder."""
     losses: Annotated[tuple[Annotated[str, built_in_or_own()], ...], OneOrMany] = ()
     """Your own losses on the latent, each as module:Class."""
@@ -137,9 +146,9 @@ class EncoderConfig(Section):
 class ModelConfig(Section):
     weight: Weight = 1.0
     """Weight of the transition losses. At 0 the model is not trained."""
-    hidden_size: Width = 128
+    hidden_size: Width = 96
     """Width of the layers around the GRU."""
-    memory_size: Width = 128
+    memory_size: Width = 64
     """Width of the GRU."""
     horizon: Horizon = 3
     """Longest open-loop prediction in training, in agent steps."""
@@ -150,12 +159,14 @@ class ModelConfig(Section):
 
 
 class SacConfig(Section):
-    hidden_size: Width = 256
+    hidden_size: Width = 128
     """Width of the actor and of each critic."""
     discount: Annotated[Schedule, schedule_within(0, 0.9999)] | None = None
     """Per agent step. Unset: from the protocol and the action repeat. Takes a schedule."""
     n_step: Horizon = 3
     """Longest run of real rewards in a critic's target."""
+    pessimism: Fraction = 0.0
+    """A target's value goes from the twins' mean, at 0, to the lower of them, at 1; offline 1."""
     target_entropy: Annotated[Schedule, schedule_within(-10, 0.69)] = -1.0
     """Per action dimension. Takes a schedule."""
 
@@ -308,11 +319,11 @@ class Config(Section):
     action_repeat: Annotated[int, Field(ge=1, le=1000), Whole] | None = None
     """Env steps per agent step. Unset: from the protocol, and 1 for Gymnasium envs."""
     envs: Annotated[int, Field(ge=1, le=256), Whole] | None = None
-    """Environments that are stepped side by side. Unset: 5 for dm_control, and otherwise 1."""
+    """Environments that are stepped side by side. Unset: 10 for dm_control, and otherwise 1."""
     time_limit: Count = 10_000
     """Env steps after which an episode is cut, if the env has not ended it."""
     steps: Count | None = None
-    """Budget in env steps. With neither budget: 500,000, or offline 5,000 updates."""
+    """Budget in env steps. With neither budget: those of 30,000 updates; offline 5,000 updates."""
     minutes: Annotated[float, Field(gt=0)] | None = None
     """Budget in wall-clock minutes, start-up included."""
     seed: CountOrZero = 0

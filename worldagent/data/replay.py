@@ -170,6 +170,19 @@ class BatchShape:
     full_horizon_share: float = 0.0
 
 
+@dataclass(frozen=True)
+class RecentRows:
+    """A RowDrawer. A row's chance grows as its place from the oldest, to the power `recency`."""
+
+    replay: Replay
+    recency: float
+
+    def __call__(self, random: np.random.Generator, size: int) -> np.ndarray:
+        places = random.random(size) ** (1 / (1 + self.recency))
+        oldest = self.replay.oldest
+        return oldest + (places * (self.replay.count - oldest)).astype(np.int64)
+
+
 class Sampler:
     """Transitions start a window equally often, or as `draw` says. Steps past an end are masked.
 
@@ -192,7 +205,7 @@ class Sampler:
         self._shape = shape
         self._device = device
         self._augment = augment
-        self._draw = draw or self._draw_evenly
+        self._draw = draw or RecentRows(replay, recency=0)
 
     def sample(self) -> Batch:
         replay, shape = self.replay, self._shape
@@ -217,9 +230,6 @@ class Sampler:
             if len(starts) >= self._shape.size:
                 return starts[: self._shape.size]
         raise RunError("replay holds no transitions: every episode ended before its first step")
-
-    def _draw_evenly(self, random: np.random.Generator, size: int) -> np.ndarray:
-        return random.integers(self.replay.oldest, max(self.replay.count, 1), size)
 
     def _draw_offsets(self, longest: np.ndarray) -> np.ndarray:
         shape = self._shape

@@ -38,10 +38,11 @@ def check_names(domain: str, task: str | None) -> None:
         raise unknown(f"{domain} task", task, tasks)
 
 
-class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
-    """Observes the task's state. `info["physics_errors"]` counts diverged simulations.
+class ControlSuiteEnv(gymnasium.Env[None, np.ndarray]):
+    """Observes nothing until it is asked, by `state` or `look`.
 
-    Given a `host` of the same task, it draws through that one's cameras, and must close before it.
+    `info["physics_errors"]` counts diverged simulations. Given a `host` of the same task, it draws
+    through that one's cameras, and must close before it.
     """
 
     render_mode = "rgb_array"
@@ -72,41 +73,63 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         }
         bounds = self._env.action_spec()
         self.action_space = Box(bounds.minimum, bounds.maximum, dtype=np.float64)
-        size = sum(int(np.prod(part.shape)) for part in self._env.observation_spec().values())
-        self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
-        self._obs = np.zeros(size, np.float32)
+        self.observation_space = gymnasium.Space()
+        self._model, self._data = self.physics.model.ptr, self.physics.data.ptr
+        self._warnings = self._data.warning.number
+        self._substeps = round(self._env.control_timestep() / self.physics.timestep())
+        self._splits_steps = self._model.opt.integrator != mujoco.mjtIntegrator.mjINT_RK4
+        self._steps_left = 0
+        self._state = np.zeros(0, np.float32)
+        self._diverged = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[None, dict[str, Any]]:
         super().reset(seed=seed)
         for failures in range(RESET_ATTEMPTS):
             episode_seed = int(self.np_random.integers(2**32))
             self._env.task.random.seed(episode_seed)
             try:
-                self._keep(self._env.reset().observation)
+                self._env.reset()
             except PhysicsError:
                 continue
             if self._distractions:
                 self._distractions.reset(episode_seed, self.physics.model.nmat)
-            return self._obs, {"physics_errors": failures}
+            self._steps_left, self._diverged = self._env._step_limit, False
+            return None, {"physics_errors": failures}
         raise RunError(f"the physics diverged in {RESET_ATTEMPTS} resets in a row")
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        try:
-            outcome = self._env.step(action)
-        except PhysicsError:
-            return self._obs, 0.0, False, True, {"physics_errors": 1}
-        if outcome.first():
+    def step(self, action: np.ndarray) -> tuple[None, float, bool, bool, dict[str, Any]]:
+        """dm_control's own step, to the bit, without the Python that takes most of its time."""
+        if self._steps_left <= 0:
             raise gymnasium.error.ResetNeeded("the episode is over: call reset()")
-        self._keep(outcome.observation)
+        model, data, warnings = self._model, self._data, self._warnings.tobytes()
+        data.ctrl[:] = action
+        if self._splits_steps:  # Its first half was taken for the last observation.
+            mujoco.mj_step2(model, data)
+        mujoco.mj_step(model, data, self._substeps - self._splits_steps)
+        mujoco.mj_step1(model, data)
+        if self._warnings.tobytes() != warnings:
+            self._steps_left, self._diverged = 0, True
+            return None, 0.0, False, True, {"physics_errors": 1}
+        self._steps_left -= 1
         if self._distractions:
             self._distractions.advance()
-        terminated = bool(outcome.last() and outcome.discount == 0)
-        return self._obs, float(outcome.reward), terminated, outcome.last() and not terminated, {}
+        # Only lqr has terminal states, and its actions are refused.
+        return (
+            None,
+            float(self._env.task.get_reward(self.physics)),
+            False,
+            self._steps_left <= 0,
+            {},
+        )
 
-    def _keep(self, parts: dict[str, np.ndarray]) -> None:
-        self._obs = np.concatenate(list(parts.values()), axis=None, dtype=np.float32)
+    def state(self) -> np.ndarray:
+        """The task's own observation or, once the physics has diverged, the last that was read."""
+        if not self._diverged:
+            parts = self._env.task.get_observation(self.physics).values()
+            self._state = np.concatenate(list(parts), axis=None, dtype=np.float32)
+        return self._state
 
     def truth_for_probes(self) -> dict[str, np.ndarray]:
         """The joints and any background. The agent never sees these.
@@ -129,9 +152,9 @@ class ControlSuiteEnv(gymnasium.Env[np.ndarray, np.ndarray]):
             truth["background"] = resize(self._distractions.background, THUMBNAIL_SIZE).ravel()
         return truth
 
-    def reader(self, picture: Picture) -> Reader:
-        """Of pixels, in place of the state that the env observes."""
-        return lambda _: self.look(picture)
+    def reader(self, picture: Picture | None) -> Reader:
+        """Of pixels or, with no picture, of the state."""
+        return lambda _: self.look(picture) if picture else self.state()
 
     def look(self, picture: Picture) -> np.ndarray:
         host = self._host

@@ -117,7 +117,7 @@ def _control_suite(
         env = ControlSuiteEnv(
             domain, str(config.task), camera(config), zoom(config), video, distractions, host
         )
-        readers = {IMAGE: env.reader(picture)} if has_pixels else {STATE: state_reader(env)}
+        readers = {IMAGE: env.reader(picture)} if has_pixels else {STATE: env.reader(None)}
         return AgentEnv(env, readers, config)
 
     first = make(None)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from worldagent.actions import ActionKind, SquashedNormal
-from worldagent.nets.layers import hidden_layers, mlp
+from worldagent.nets.layers import hidden_layers
 from worldagent.types import REWARD_LIMIT
 
 SMOOTHING = 0.65  # std of the Gaussian around a bin, in bins
@@ -20,7 +20,11 @@ class Actor(nn.Module):
     def __init__(self, latent_size: int, actions: ActionKind, hidden_size: int) -> None:
         super().__init__()
         self.actions = actions
-        self.layers = mlp(latent_size, hidden_size, hidden_size, actions.actor_outputs)
+        output = nn.Linear(hidden_size, actions.actor_outputs)
+        # It starts wide, and the same everywhere.
+        output.weight.data *= 0.02
+        output.bias.data = actions.undecided()
+        self.layers = hidden_layers(latent_size, hidden_size, hidden_size).append(output)
 
     def forward(self, latent: Tensor) -> SquashedNormal:
         return self.actions.distribution(self.layers(latent).float())

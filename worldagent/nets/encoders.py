@@ -82,6 +82,8 @@ class ImageEncoder(PartEncoder):
 class ConvolutionalEncoder(ImageEncoder, ABC):
     """A first layer that reads the stack, convolutions, and a head."""
 
+    widening = 1  # of the last maps, against encoder.channels
+
     def __init__(self, shape: Shape, latent_size: int, config: Config) -> None:
         super().__init__(shape, latent_size, config)
         settings, (stack, size, _, colours) = config.encoder, shape
@@ -92,7 +94,8 @@ class ConvolutionalEncoder(ImageEncoder, ABC):
         self.convolutions = nn.ModuleList([first, *others])
         if side < 1:
             raise UserError(f"encoder.strides leaves nothing of a frame of {size} px")
-        self.head = mlp(side * side * settings.channels, settings.hidden_size, 2 * latent_size)
+        features = side * side * settings.channels * self.widening
+        self.head = mlp(features, settings.hidden_size, 2 * latent_size)
         for part, gain in ((self.convolutions, math.sqrt(2)), (self.head, 1)):
             for layer in part.modules():
                 if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
@@ -155,18 +158,45 @@ class PatchEncoder(ConvolutionalEncoder):
         embedding.track(self.pad(obs))
 
 
+class MergingEncoder(PatchEncoder):
+    """Its second layer joins each 2 x 2 patches, and so is one matrix product too."""
+
+    widening = 2
+
+    @staticmethod
+    def whole_side(config: EncoderConfig, size: int) -> int:
+        return size + -size % (2 * PATCH)
+
+    @staticmethod
+    def layers(config: EncoderConfig, side: int) -> tuple[list[nn.Module], int]:
+        return [PatchMerging(4 * config.channels, 2 * config.channels)], side // 2
+
+
+class PatchMerging(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        """From [B, channels, 2 rows, 2 columns] to [B, out_features, rows, columns]."""
+        squares = input.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).permute(0, 2, 4, 3, 5, 1)
+        return super().forward(squares.flatten(3)).permute(0, 3, 1, 2)
+
+
 class PatchEmbedding(nn.Linear):
     """Reads each patch of the newest frame, less the mean frame, and of the differences."""
 
     mixing: Tensor
     mean_patches: Tensor
     batches: Tensor
+    word_order: Tensor
 
     def __init__(self, shape: tuple[int, ...], channels: int) -> None:
         grey = cut_patches(torch.full((1, *shape), 128.0))[0]
         super().__init__(grey.shape[-1], channels)
         self.register_buffer("mixing", GAIN * frame_mixing(shape[0])[..., None], persistent=False)
         self.register_buffer("mean_patches", grey)
+        self.side = len(grey) * PATCH
+        places = torch.arange(grey.numel()).view(1, shape[0], self.side, self.side, -1)
+        self.register_buffer(
+            "word_order", cut_patches(places).flatten()[::4] // 4, persistent=False
+        )
         self.register_buffer("batches", torch.zeros((), dtype=torch.int64))
 
     def track(self, obs: Tensor) -> None:
@@ -179,21 +209,24 @@ class PatchEmbedding(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         """From uint8 [B, stack, height, width, colours] to [B, channels, rows, columns]."""
         by_frame = (self.weight.unflatten(1, (len(self.mixing), 1, -1)) * self.mixing).sum(1)
-        patches = cut_patches(input).float() - self.mean_patches
+        patches = self._cut(input).float() - self.mean_patches
         return functional.linear(patches, by_frame.flatten(1), self.bias).permute(0, 3, 1, 2)
+
+    def _cut(self, stacks: Tensor) -> Tensor:
+        """Moving four bytes at a time is many times as fast, but ONNX cannot express it."""
+        if stacks.dtype != torch.uint8 or torch.compiler.is_exporting():
+            return cut_patches(stacks)
+        words = stacks[:, :, : self.side, : self.side].contiguous().flatten(1).view(torch.int32)
+        ordered = words.gather(1, self.word_order.expand(len(words), -1))
+        return ordered.view(torch.uint8).unflatten(1, self.mean_patches.shape)
 
 
 def cut_patches(stacks: Tensor) -> Tensor:
     """[B, stack, height, width, colours] to [B, rows, columns, values]."""
     rows, columns = (side // PATCH for side in stacks.shape[2:4])
     lines = stacks[:, :, : rows * PATCH, : columns * PATCH].flatten(3)
-    # Moving four bytes at a time is ten times as fast, but ONNX cannot express it.
-    in_words = stacks.dtype == torch.uint8 and not torch.compiler.is_exporting()
-    if in_words:
-        lines = lines.contiguous().view(torch.int32)
     grid = lines.unflatten(3, (columns, -1)).unflatten(2, (rows, PATCH))
-    patches = grid.permute(0, 2, 4, 1, 3, 5).flatten(3)
-    return patches.contiguous().view(torch.uint8) if in_words else patches
+    return grid.permute(0, 2, 4, 1, 3, 5).flatten(3)
 
 
 def frame_mixing(stack: int) -> Tensor:

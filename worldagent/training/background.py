@@ -1,204 +1,171 @@
-"""Where updates run: compiled if that works, and in a process of their own while this one collects.
+"""The world stage in a process of its own, while this one collects and runs the control stage.
 
-The update's operations are too small to share well between two threads, and Python's lock keeps
+An update's operations are too small to share well between two threads, and Python's lock keeps
 two threads from running different work. Two processes keep both cores busy.
 """
 
-import copy
-import os
-import pickle
-import signal
-import sys
-import threading
-import types
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
-import psutil
 import torch
-from torch import Tensor, multiprocessing
+from torch import Tensor
 from torch.utils import _pytree as pytree
-from tqdm import tqdm
 
 from worldagent import build, plugins
-from worldagent.agent.base import Agent
+from worldagent.agent.base import CONTROL, WORLD, Agent, stage_of
 from worldagent.config.schema import Config
-from worldagent.errors import RunError, explaining_lack_of_memory, first_line, notify
-from worldagent.machine import Hardware, compile_function, find_cpp_compiler, keep_freed_memory
-from worldagent.training.progress import STOP_SIGNALS
+from worldagent.errors import RunError, explaining_lack_of_memory
+from worldagent.machine import Hardware, keep_freed_memory
+from worldagent.training.compiler import compile_stages
+from worldagent.training.worker import CONTEXT, Worker, post
 from worldagent.types import Batch, Observation, Spec, StateDict
 
 ALIGNMENT = 64
+SECONDS_TO_END = 3
+# What each stage reads of the other's work.
+FOR_WORLD = ("learning.actor", "learning.critics", "networks.critics", "log_temperature")
+FOR_CONTROL = ("networks.encoder", "networks.transition", "encoded")
 
 
-def compile_update(agent: Agent, spec: Spec) -> bool:
-    """Whether it worked. Either way, the agent's state is left as it was."""
-    if find_cpp_compiler() is None:
-        notify("No C++ compiler was found, so updates run eagerly and more slowly; install g++.")
-        return False
-    notify("Compiling the update, which takes a minute or two the first time.")
-    saved = copy.deepcopy((agent.weights(), agent.training_state()))
-    agent.use_compiler(compile_function)
-    try:
-        agent.updates = 0  # The first update trains the actor too.
-        agent.update(build.blank_batch(agent.config, spec, agent.device), steps=0)
-    except Exception as error:  # Compilers fail in many ways, and eager does not need one.
-        notify(f"Compiling failed, so updates run eagerly and more slowly: {first_line(error)}")
-        agent.use_compiler(lambda function: function)
-        agent.optimiser.zero_grad()
-        return False
-    finally:
-        agent.restore(*saved)
-    return True
+class Slot(NamedTuple):
+    """What passes between the processes in one update."""
+
+    batch: Batch
+    for_world: list[Tensor]
+    for_control: list[Tensor]
+
+    @classmethod
+    def of(cls, agent: Agent, spec: Spec) -> "Slot":
+        """With the agent's own tensors."""
+        state = agent.state_dict()
+        return cls(
+            build.blank_batch(agent.config, spec, agent.device),
+            *(
+                [each for name, each in state.items() if name.startswith(read)]
+                for read in (FOR_WORLD, FOR_CONTROL)
+            ),
+        )
 
 
 class BackgroundAgent:
-    """A Learner whose `networks` and metrics are always exactly one update behind.
+    """A Learner whose control stage and `networks` are always exactly one world stage behind.
 
-    Timing never decides what is learned, so one seed still gives one run. The batch and the weights
-    lie in shared memory. The two sides take turns, so neither needs a lock.
+    Timing never decides what is learned, so one seed still gives one run. Updates use two slots of
+    shared memory in turn, so the next batch is there in time, and neither side needs a lock.
     """
 
     def __init__(
         self, config: Config, spec: Spec, hardware: Hardware, initial: StateDict | None = None
     ) -> None:
-        self.networks = build.build_networks(config, spec, hardware.device).eval()
-        self.updates = 0
-        self._metrics: dict[str, float] = {}
-        self._busy = True
-        context = multiprocessing.get_context("spawn")
-        example = build.blank_batch(config, spec, hardware.device)
-        self._weights = list(self.weights().values())
+        self._agent = build.build_agent(config, spec, hardware, initial)
+        self._spec, self._own = spec, Slot.of(self._agent, spec)
+        self.networks, self.explorer = self._agent.networks, self._agent.explorer
+        self._metrics: dict[str, float] = {}  # of the latest world stage
+        self._busy = False
         # Unlike a shared tensor, this moves to disk where /dev/shm is small, as in containers.
-        memory = context.RawArray(
-            "B", sum(map(_span, [*pytree.tree_leaves(example), *self._weights]))
-        )
-        batch, self._shared_weights = _lay_out(memory, example, self._weights)
-        self._shared_batch = pytree.tree_leaves(batch)
-        self._link, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, memory), daemon=False)
-        with theirs, _spawning():
-            self._process.start()
+        memory = CONTEXT.RawArray("B", 2 * sum(map(_span, pytree.tree_leaves(self._own))))
+        self._slots = _lay_out(memory, self._own)
+        self._worker = Worker("learner", _learn, memory)
         try:
-            self._send(config, spec, hardware, initial)
-            self._wait()
+            self._call(config, spec, hardware, initial)
         except BaseException:
-            self.close()
+            self._worker.close()
             raise
-        torch._foreach_copy_(self._weights, self._shared_weights)
 
-    def update(self, batch: Batch, steps: int) -> Mapping[str, float]:
+    @property
+    def updates(self) -> int:
+        return self._agent.updates
+
+    def update(self, batch: Batch, steps: int) -> dict[str, float]:
+        slot, last = self._slots[self.updates % 2], self._slots[self.updates % 2 - 1]
+        _copy((slot.batch, slot.for_world), (batch, self._own.for_world))
+        self._worker.send("update", steps)
         self._wait()
-        torch._foreach_copy_(self._weights, self._shared_weights)
-        torch._foreach_copy_(self._shared_batch, pytree.tree_leaves(batch))
-        self._send("update", steps)
         self._busy = True
-        self.updates += 1
-        return self._metrics
+        _copy(self._own.for_control, last.for_control)
+        metrics = self._agent.run_stage(CONTROL, None, steps) if self.updates else {}
+        self._agent.updates += 1
+        return self._metrics | metrics
 
     def expect_rewards(self, size: float) -> None:
+        self._agent.expect_rewards(size)
         self._call("expect_rewards", size)
 
-    def compile(self) -> bool:
-        return self._call("compile")
+    def compile(self) -> str | None:
+        """Each process builds its own stage, both at once."""
+        self._wait()
+        self._worker.send("compile")
+        cause = compile_stages(self._agent, self._spec, CONTROL)
+        theirs: str | None = self._worker.receive()
+        return cause or theirs
 
     def encode(self, observation: Observation) -> Tensor:
-        return self.networks.encoder.encode(observation)
+        return self._agent.encode(observation)
 
     def weights(self) -> StateDict:
-        return self.networks.state_dict()
+        return self._agent.weights()
 
     def training_state(self) -> StateDict:
-        return self._call("training_state")
+        state, (learners, weights, random) = self._agent.training_state(), self._call("state")
+        return state | {
+            "learners": state["learners"] | learners,
+            "newer_weights": self.weights() | weights,
+            "random": state["random"] | {WORLD: random},
+        }
 
     def restore(self, weights: StateDict, state: StateDict) -> None:
-        self.networks.load_state_dict(weights)
-        self.updates = state["updates"]
+        self._agent.restore(weights, state | {"newer_weights": weights})
         self._call("restore", weights, state)
 
     def close(self) -> None:
-        compilers: list[psutil.Process] = []
-        with suppress(psutil.Error):
-            compilers = (
-                psutil.Process(self._process.pid).children(recursive=True)
-                if self._process.is_alive()
-                else []
-            )
-        self._process.kill()
-        for each in compilers:
-            with suppress(psutil.Error):
-                each.kill()
-        self._process.join()
-        self._link.close()
+        self._worker.close(patience=SECONDS_TO_END)  # It deletes its copy of the compiled stage.
 
     def _call(self, *command: Any) -> Any:
         self._wait()
-        self._send(*command)
-        return self._receive()
+        self._worker.send(*command)
+        return self._worker.receive()
 
     def _wait(self) -> None:
         if self._busy:
-            self._metrics, self._busy = self._receive() or {}, False
-
-    def _send(self, *message: Any) -> None:
-        with suppress(ConnectionError):  # The next receive says what happened.
-            _post(self._link, message)
-
-    def _receive(self) -> Any:
-        try:
-            reply = self._link.recv()
-        except (EOFError, OSError):
-            self._process.join()
-            raise RunError(
-                f"the learner process died with status {self._process.exitcode}"
-            ) from None
-        if isinstance(reply, RunError):
-            raise reply
-        return reply
+            self._metrics, self._busy = self._worker.receive(), False
 
 
-def _serve(link: Connection, memory: Any) -> None:
-    # The run's process decides when to stop, and needs this one in order to save.
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    # tqdm's own lock is a semaphore, which a killed process would leave behind with a warning.
-    tqdm.set_lock(threading.RLock())
-    with suppress(EOFError, ConnectionError):  # The run's process was killed.
-        _learn(link, memory, *link.recv())
-
-
-def _learn(
-    link: Connection,
-    memory: Any,
-    config: Config,
-    spec: Spec,
-    hardware: Hardware,
-    initial: StateDict | None,
-) -> None:
+def _learn(link: Connection, memory: Any) -> None:
+    config, spec, hardware, initial = link.recv()
     torch.set_num_threads(hardware.threads)
     keep_freed_memory()
     for module in plugins.modules_of(plugins.learned_classes(config)):
         plugins.import_module(module)
     agent = build.build_agent(config, spec, hardware, initial)
-    weights = list(agent.weights().values())
-    batch, shared_weights = _lay_out(
-        memory, build.blank_batch(config, spec, hardware.device), weights
-    )
+    own = Slot.of(agent, spec)
+    slots = _lay_out(memory, own)
+
+    def update(steps: int) -> dict[str, float]:
+        slot = slots[agent.updates % 2]
+        _copy(own.for_world, slot.for_world)
+        metrics = agent.run_stage(WORLD, slot.batch, steps)
+        agent.updates += 1
+        return metrics
+
+    def state() -> tuple[StateDict, ...]:
+        whole = agent.training_state()
+        learners, weights = (
+            {name: each for name, each in tensors.items() if stage_of(name) == WORLD}
+            for tensors in (whole["learners"], agent.weights())
+        )
+        return learners, weights, whole["random"][WORLD]
+
     commands: dict[str, Any] = {
-        "update": lambda steps: {
-            name: each.item() for name, each in agent.update(batch, steps).items()
-        },
-        "expect_rewards": agent.expect_rewards,
-        "compile": lambda: compile_update(agent, spec),
-        "training_state": lambda: agent.training_state() | {"newer_weights": agent.weights()},
+        "update": update,
+        "state": state,
         "restore": agent.restore,
+        "expect_rewards": agent.expect_rewards,
+        "compile": lambda: compile_stages(agent, spec, WORLD),
     }
     reply = None
     while True:
-        torch._foreach_copy_(shared_weights, weights)
-        _post(link, reply)
+        _copy(slots[agent.updates % 2 - 1].for_control, own.for_control)
+        post(link, reply)
         name, *arguments = link.recv()
         try:
             with explaining_lack_of_memory():
@@ -207,43 +174,17 @@ def _learn(
             reply = error
 
 
-def _post(link: Connection, message: Any) -> None:
-    """As a copy: `send` would move each tensor into shared memory, and share it from then on."""
-    link.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
-
-
-@contextmanager
-def _spawning() -> Iterator[None]:
-    """Start a child that neither runs the user's script again nor hears Ctrl-C as it imports.
-
-    So a script needs no main guard, and may itself be the worker of a pool.
-    """
-    me, main = multiprocessing.current_process(), sys.modules["__main__"]
-    with ExitStack() as undo:
-        undo.callback(setattr, me, "daemon", me.daemon)
-        undo.callback(sys.modules.update, __main__=main)
-        me.daemon, sys.modules["__main__"] = False, types.ModuleType("__main__")
-        # The child takes over this process's start method, and would not know joblib's.
-        method = multiprocessing.get_start_method(allow_none=True)
-        undo.callback(multiprocessing.set_start_method, method, force=True)
-        multiprocessing.set_start_method("spawn", force=True)
-        if "PYTHONSAFEPATH" not in os.environ:  # A user's random.py must not stand in for Python's.
-            undo.callback(os.environ.pop, "PYTHONSAFEPATH")
-            os.environ["PYTHONSAFEPATH"] = "1"
-        if threading.current_thread() is threading.main_thread():
-            undo.callback(
-                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
-            )
-        yield
+def _copy(targets: Any, sources: Any) -> None:
+    torch._foreach_copy_(pytree.tree_leaves(targets), pytree.tree_leaves(sources))
 
 
 def _span(tensor: Tensor) -> int:
     return (tensor.nbytes // ALIGNMENT + 1) * ALIGNMENT
 
 
-def _lay_out(memory: Any, batch: Batch, weights: list[Tensor]) -> tuple[Batch, list[Tensor]]:
-    """Tensors like these, in `memory`."""
-    likes, structure = pytree.tree_flatten((batch, weights))
+def _lay_out(memory: Any, example: Slot) -> list[Slot]:
+    """Two like `example`, in `memory`."""
+    likes, structure = pytree.tree_flatten([example] * 2)
     offset, shared = 0, []
     for like in likes:
         if like.numel():
@@ -251,4 +192,4 @@ def _lay_out(memory: Any, batch: Batch, weights: list[Tensor]) -> tuple[Batch, l
             like = flat.view(like.shape).detach()
         shared.append(like)
         offset += _span(like)
-    return pytree.tree_unflatten(shared, structure)
+    return list(pytree.tree_unflatten(shared, structure))

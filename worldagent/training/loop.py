@@ -2,8 +2,8 @@
 
 import textwrap
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
-from typing import SupportsFloat
 
 import torch
 
@@ -22,6 +22,9 @@ from worldagent.training.rollout import Collector, Evaluator
 from worldagent.types import Learner, StateDict
 
 REWARD_SURVEY_EVERY = 50  # updates
+# So that a user sees learning before the compiler. Compiled code rounds differently, so the switch
+# comes at a fixed update, and one seed gives one run whatever is cached.
+EAGER_UPDATES = 1200
 
 
 class Course(ABC):
@@ -30,7 +33,7 @@ class Course(ABC):
     may_evaluate = True
 
     def __init__(self) -> None:
-        self.metrics: dict[str, SupportsFloat] = {}  # the latest
+        self.metrics: dict[str, float] = {}  # the latest
 
     @property
     @abstractmethod
@@ -180,7 +183,7 @@ class Loop:
         self._log_position = LogPosition()
         self._latest_returns: dict[str, float] = {}
 
-    def run(self) -> None:
+    def run(self, compile_update: Callable[[], None] | None = None) -> None:
         course = self.course
         self.folder.drop_after(course.steps)
         self._logger = Logger(self.folder, self._log_position)
@@ -189,6 +192,9 @@ class Loop:
             self._evaluate_if_due()  # A signal may have cut one short.
             while not self._is_spent:
                 self.stop.check()
+                if compile_update and course.counters()["updates"] >= EAGER_UPDATES:
+                    self._save_and_call(compile_update)
+                    compile_update = None
                 before = course.steps
                 for row in course.advance():
                     self._log(row)
@@ -196,16 +202,25 @@ class Loop:
                 self._do_what_is_due(before)
             self._finish()
         except Stopped:
-            self._save()
+            if self.stop.deferring:
+                self._save()
             raise
         finally:
             self.progress.close()
             self._logger.close()
 
+    def _save_and_call(self, slow: Callable[[], None]) -> None:
+        """With all saved, a signal need not wait for it."""
+        self._save()
+        self.stop.deferring = False
+        self.stop.check()
+        slow()
+        self.stop.deferring = True
+
     def _do_what_is_due(self, before: int) -> None:
         config, course = self.config, self.course
         if self._passed(config.log.every, before) and course.metrics:
-            self._log(self._metric_values())
+            self._log(course.metrics)
         if any(before < chosen <= course.steps for chosen in config.checkpoint.keep_at):
             self.folder.weights.mkdir(exist_ok=True)
             course.save(self.folder.kept_weights(course.steps), None)
@@ -263,9 +278,6 @@ class Loop:
     def _passed(self, every: int, before: int) -> bool:
         return self.course.steps // every > before // every
 
-    def _metric_values(self) -> dict[str, float]:
-        return {name: float(value) for name, value in self.course.metrics.items()}
-
     def _log(self, values: StateDict) -> None:
         self._logger.row(self.course.steps, self.course.counters() | self._clock(), values)
 
@@ -275,7 +287,7 @@ class Loop:
     def _save(self) -> None:
         state = {
             "log_position": self._logger.position(self.course.steps)[:2],
-            "metrics": self._metric_values(),
+            "metrics": self.course.metrics,
             "evaluated_at": self._evaluated_at,
             "waiting_evaluations": self._waiting,
             "seconds": self.progress.seconds,

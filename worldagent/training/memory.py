@@ -14,8 +14,8 @@ from worldagent.errors import UserError
 from worldagent.machine import MAX_MEMORY_SHARE, Hardware, choose_hardware, tightest_limit
 from worldagent.types import Spec
 
-# With its gradient, two moments, a target, and the copies that act, wait and are saved.
-COPIES_OF_A_WEIGHT = 10
+# With its gradient, two moments, its average, and the copies that act, wait and are saved.
+COPIES_OF_A_WEIGHT = 12
 # What the backward pass keeps, and as much again for gradients and passing values.
 COPIES_OF_A_BATCH = 2
 CPU = torch.device("cpu")
@@ -62,17 +62,19 @@ def _weight_bytes(config: Config, spec: Spec) -> int:
 
 def _window_bytes(config: Config, spec: Spec) -> int:
     """What one more window adds to an update, measured on two tiny batches."""
-    agent = build.build_agent(config, spec, Hardware(CPU, bf16=False, threads=1))
 
     def measure(size: int) -> int:
-        batch = build.blank_batch(replace(config, {"training.batch_size": size}), spec, CPU)
+        tiny = replace(config, {"training.batch_size": size})
+        agent = build.build_agent(tiny, spec, Hardware(CPU, bf16=False, threads=1))
+        batch = build.blank_batch(tiny, spec, CPU)
         held = {each.data_ptr(): each for each in pytree.tree_leaves(batch)}
 
-        def keep(tensor: Tensor) -> None:
+        def keep(tensor: Tensor) -> Tensor:
             held[tensor.untyped_storage().data_ptr()] = tensor
+            return tensor
 
-        with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: torch.empty(0)):
-            agent.rehearse(batch)
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            agent(batch, agent.scheduled(0))
         return sum(each.untyped_storage().nbytes() for each in held.values())
 
     return (measure(4) - measure(2)) // 2

@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,14 +15,15 @@ from worldagent.config.schema import Config
 from worldagent.config.settings import Settings, differences, labelled, validate
 from worldagent.envs.make import EnvFunction, announce_import
 from worldagent.errors import UserError, notify
-from worldagent.machine import choose_hardware, keep_freed_memory, torch_threads
+from worldagent.machine import choose_hardware, find_cpp_compiler, keep_freed_memory, torch_threads
 from worldagent.nets.networks import Networks
 from worldagent.runs import checkpoint
 from worldagent.runs.checkpoint import Checkpoint
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.status import record_start, reporting_status
 from worldagent.seeds import derive_seed
-from worldagent.training.background import BackgroundAgent, compile_update
+from worldagent.training.background import BackgroundAgent
+from worldagent.training.compiler import compile_stages
 from worldagent.training.loop import Loop, Offline, Online
 from worldagent.training.memory import replay_bytes
 from worldagent.training.progress import Progress, StopRequest
@@ -122,8 +124,8 @@ class Session:
                 folder.update_record(lacks_rewards=True)
             record_start(folder, self.hardware, sources.renderer)
             if not (self.saved and self.progress.budget_spent(course.steps)):
-                folder.update_record(compiled=config.runtime.compile and self._compile(agent))
-            loop.run()
+                folder.update_record(compiled=False)
+            loop.run(partial(self._compile, agent, folder) if self._can_compile() else None)
 
     def _open_agent(self) -> Agent | BackgroundAgent:
         config, sources, hardware = self.config, self.sources, self.hardware
@@ -137,17 +139,30 @@ class Session:
         self._resources.enter_context(torch_threads(hardware.threads))
         return build.build_agent(config, sources.spec, hardware, sources.initial)
 
-    def _compile(self, agent: Agent | BackgroundAgent) -> bool:
+    def _can_compile(self) -> bool:
+        if self.config.runtime.compile and find_cpp_compiler() is None:
+            notify(
+                "No C++ compiler was found, so updates run eagerly and more slowly; install g++."
+            )
+            return False
+        return self.config.runtime.compile
+
+    def _compile(self, agent: Agent | BackgroundAgent, folder: RunFolder) -> None:
+        notify("Compiling the update, which takes about a minute the first time.")
         if isinstance(agent, BackgroundAgent):
-            return agent.compile()
-        return compile_update(agent, self.sources.spec)
+            cause = agent.compile()
+        else:
+            cause = compile_stages(agent, self.sources.spec, *agent.stages)
+        if cause:
+            notify(f"Compiling failed, so updates run eagerly and more slowly: {cause}")
+        folder.update_record(compiled=not cause)
 
     def _course(self, agent: Agent | BackgroundAgent, folder: RunFolder) -> Offline:
         config, sources = self.config, self.sources
         sampler = build.build_sampler(config, sources.replay, self.hardware.device)
         if sources.envs is None:
             return Offline(config, agent, sampler, folder)
-        policy = build.build_policy(config, agent.networks, self.hardware, explore=True)
+        policy = build.build_policy(config, agent.explorer(), self.hardware, explore=True)
         return Online(
             config, agent, sampler, folder, Collector(sources.envs, policy, sources.replay, config)
         )

@@ -129,9 +129,9 @@ class Search(Course):
         for _ in range(HYPERNETWORK_UPDATES[self.config.search.scorer]):
             loss = self._learner.update(elites)
         self.metrics = {
-            "loss/hypernetwork": loss,
-            "search/best_score": evolution.best.score,
-            "search/std": evolution.std.mean(),
+            "loss/hypernetwork": float(loss),
+            "search/best_score": float(evolution.best.score),
+            "search/std": float(evolution.std.mean()),
         }
         return []
 
