@@ -2,4 +2,4 @@
 training:
   update_every: 1
   min_update_gap: 4
-  learning_rate: exponential(1.5e-3, 5e-4, 1e5)
+  learning_rate: linear(3e-3, 5e-4, 1e5)

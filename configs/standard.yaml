@@ -24,4 +24,3 @@ model:
   memory_size: 256
 sac:
   hidden_size: 1024
-  pessimism: 1

@@ -11,6 +11,8 @@ from recordings import loaded
 
 import worldagent
 from worldagent import build, plugins
+from worldagent.config.resolve import resolve
+from worldagent.training.compiler import compile_stages
 
 
 class Linear(worldagent.PolicyHead):
@@ -118,3 +120,33 @@ def test_an_own_encoder_is_in_training_mode_only_while_it_learns(cli):
         == rows(run)[-1]["updates"]
     )
     assert json.loads(cli("eval", run, "--json")[1])["mean"] == rows(run)[-1]["eval/return"]
+
+
+class Normalising(Linear):
+    def __init__(self, latent_size, action_size, config):
+        super().__init__(latent_size, action_size, config)
+        self.norm = torch.nn.BatchNorm1d(latent_size)
+
+    def loss(self, latent, actions):
+        return super().loss(self.norm(latent), actions)
+
+
+def test_an_own_heads_statistics_reach_the_network_that_acts():
+    config = resolve(tiny(data=".", imitation__head="test_plugins:Normalising"))
+    agent = build.build_agent(config, PIXELS, CPU)
+    agent.update(random_batch(config), 0)
+    mean = agent.networks.head.norm.running_mean
+    assert mean.any() and mean.equal(agent.learning.head.norm.running_mean)
+
+
+class Counting(worldagent.LatentLoss):
+    calls = 0
+
+    def forward(self, latent, encoded, batch):
+        self.calls += 1
+        return self.calls * latent.square().mean()
+
+
+def test_a_class_whose_python_values_change_is_not_frozen_by_the_compiler():
+    agent = build.build_agent(tiny(encoder__losses="test_plugins:Counting"), PIXELS, CPU)
+    assert "change between calls" in compile_stages(agent, PIXELS, "world") and not agent.compiled

@@ -44,24 +44,23 @@ class LinearCritics(nn.Module):
         return target
 
 
-def on_paper(**settings):
+def on_paper():
     networks = ModelNetworks(
         Encoder({}, {STATE: StateEncoder(1)}), nn.Identity(), FixedActor(), LinearCritics()
     )
     networks.reward_scale.magnitude.fill_(8)
-    sac = ActorCritic(Config(sac=settings), spec_of((1,), action_size=2), networks, {}, bf16=False)
+    sac = ActorCritic(Config(), spec_of((1,), action_size=2), networks, {}, bf16=False)
     sac.log_temperature[0].data.fill_(math.log(0.1))
     return sac
 
 
-@pytest.mark.parametrize(("pessimism", "high", "low"), [(1, 3, -4), (0, 5.5, -2.5)])
-def test_the_critics_target(pessimism, high, low):
-    sac = on_paper(pessimism=pessimism)
+def test_the_critics_target():
+    sac = on_paper()
     reward, discount = torch.tensor([[1.0, 2, 2], [0.5, 0.25, 0]])
     later = torch.tensor([[2.0], [-2], [2]])
     _, metrics = sac.critic_loss(LatentSteps(0 * later, torch.zeros(3, 2), reward, discount, later))
-    # The twins give 3 and 8 at z = 2, and -1 and -4 at z = -2. The entropy bonus is 0.1 x 3.
-    expected = [1 + 0.5 * (high + 0.3), 2 + 0.25 * (low + 0.3), 2]
+    # The lower twin is 3 at z = 2 and -4 at z = -2. The entropy bonus is 0.1 x 3.
+    expected = [1 + 0.5 * 3.3, 2 + 0.25 * -3.7, 2]
     assert sac.learning.critics.target.tolist() == pytest.approx(expected)
     assert metrics["agent/value"].item() == pytest.approx(sum(expected) / 3 * 8 / 4)
 

@@ -126,8 +126,9 @@ class Agent(nn.Module, ABC):
         values["learning_rate"] *= min(1, (self.updates + 1) / WARM_UP)
         # Early on the average follows faster, so that it forgets the random weights.
         values["least_tau"] = 10 / (10 + self.updates)
-        scalars = torch.tensor(list(values.values()), dtype=torch.float32, device=self.device)
-        return dict(zip(values, scalars, strict=True))
+        return {
+            name: torch.tensor(float(each), device=self.device) for name, each in values.items()
+        }
 
     def latent_loss(
         self, latent: Tensor, encoded: Gaussian, batch: Batch, now: Tensors
@@ -175,10 +176,12 @@ class Agent(nn.Module, ABC):
             average, latest = getattr(self.networks, part), getattr(self.learning, part)
             for own, theirs in zip(average.parameters(), latest.parameters(), strict=True):
                 own.lerp_(theirs, share)
-        if "encoder" in parts:  # Its statistics are averages already.
-            average, latest = self.networks.encoder, self.learning.encoder
-            for own, theirs in zip(average.buffers(), latest.buffers(), strict=True):
-                own.copy_(theirs)
+            if part in (
+                "encoder",
+                "head",
+            ):  # Only these keep statistics, which are averages already.
+                for own, theirs in zip(average.buffers(), latest.buffers(), strict=True):
+                    own.copy_(theirs)
 
     def explorer(self) -> Networks:
         """The networks that collect experience."""

@@ -30,7 +30,7 @@ class ImaginingAgent(ActorCritic):
         latent, action, log_prob, reward, continues = self._roll(state, now)
         bonus = -self.temperature * log_prob
         values = self.networks.critics(latent, action)
-        next_value = (self.cautious(values) + bonus)[1:]
+        next_value = (values.amin(0) + bonus)[1:]
         returns = lambda_returns(reward, continues, next_value, now["discount"], TRACE_DECAY)
         # Steps count by the chance that the episode has lasted until them.
         alive = torch.cat([torch.ones_like(continues[:1]), continues[:-1].cumprod(0)]).detach()

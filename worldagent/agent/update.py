@@ -75,9 +75,15 @@ class ActorCritic(Agent):
         return metrics
 
     def learn_control(self, now: Tensors) -> Metrics:
-        """Train the critics on recent latents, and then the actor on the newest."""
+        """Train the actor on the newest latents, and the critics on recent ones."""
         training, encoded = self.config.training, self.encoded
-        metrics: Metrics = {}
+        newest = encoded.split(encoded.rows)
+        state = self.networks.transition.begin(newest.latent, encoded.memory)
+        with self._autocast():
+            loss, metrics = self.actor_loss(state, newest.action, now)
+        metrics |= self.descend(loss, now, *self.actor_parts)
+        self.follow(ACTOR_TAU, now, "actor")
+
         self.recent.add(encoded.rows)
         for _ in range(training.critic_updates):
             steps = encoded.split(self.recent.sample(2 * training.batch_size))
@@ -85,13 +91,6 @@ class ActorCritic(Agent):
                 loss, _ = self.critic_loss(steps)
             metrics |= self.descend(loss, now, "critics")
             self.follow(training.tau, now, "critics")
-
-        newest = encoded.split(encoded.rows)
-        state = self.networks.transition.begin(newest.latent, encoded.memory)
-        with self._autocast():
-            loss, actor_metrics = self.actor_loss(state, newest.action, now)
-        metrics |= actor_metrics | self.descend(loss, now, *self.actor_parts)
-        self.follow(ACTOR_TAU, now, "actor")
         return metrics | {"agent/reward_scale": self.networks.reward_scale.magnitude.clone()}
 
     def world_loss(self, batch: Batch, now: Tensors) -> tuple[Tensor, Metrics]:
@@ -118,15 +117,11 @@ class ActorCritic(Agent):
     def critic_loss(self, steps: LatentSteps) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
             action, log_prob = self.learning.actor(steps.later).sample()
-            value = self.cautious(self.networks.critics(steps.later, action))
+            value = self.networks.critics(steps.later, action).amin(0)
             target = steps.reward + steps.discount * (value - self.temperature * log_prob)
         loss = self.learning.critics.loss(steps.latent, steps.action, target).mean()
         value = self.learning.reward_scale.undo(target.mean())
         return loss, {"loss/critic": loss, "agent/value": value}
-
-    def cautious(self, values: Tensor) -> Tensor:
-        """Of the twins' values [2, ...]: from their mean to the lower one."""
-        return values.mean(0).lerp(values.amin(0), self.config.sac.pessimism)
 
     def model_loss(
         self, state: LatentState, window: Window, later: Tensor, offset: Tensor
@@ -190,11 +185,11 @@ class ActorCritic(Agent):
             for networks in (self.learning, self.networks):
                 networks.critics.multiply_values(old / size)
                 networks.transition.multiply_rewards(old / size)
-            self.encoded.split(self.encoded.rows).reward.mul_(old / size)
             if self.updates:
                 self.log_temperature[0].add_(math.log(old / size))
         for networks in (self.learning, self.networks):
             networks.reward_scale.magnitude.fill_(size)
+        self.encoded.split(self.encoded.rows).reward.mul_(old / size)
         self.recent.count.zero_()  # Their rewards are in the old scale.
 
 

@@ -78,7 +78,7 @@ HEAD_SETTINGS = ("imitation.", "diffusion.", "pinned.head_")
 TASK_SETTINGS = ("domain", "task", "protocol", "action_repeat", "time_limit", "pixels.", "distract")
 DATA_SETTINGS = (
     "eval.every", "log.every", "checkpoint.every", "training.learning_rate", "imagination.weight",
-    "explore.random_agent_steps", "training.critic_updates", "sac.pessimism",
+    "explore.random_agent_steps", "training.critic_updates",
 )  # fmt: skip
 INHERITED = (*NETWORK_SETTINGS, *HEAD_SETTINGS, *TASK_SETTINGS, *DATA_SETTINGS)
 

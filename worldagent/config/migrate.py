@@ -26,7 +26,6 @@ _FORMER = {
     "encoder.whole_frame": False,
     "model.full_horizon_share": 0.0,
     "replay.recency": 0.0,
-    "sac.pessimism": 1.0,
     "training.critic_updates": 1,
     "training.optimiser": "adam",
 }

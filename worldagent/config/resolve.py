@@ -54,7 +54,6 @@ OFFLINE_DEFAULTS = {
     "checkpoint.every": 1000,
     "training.learning_rate": "exponential(1.5e-3, 2e-4, 5e3)",
     "training.critic_updates": 1,
-    "sac.pessimism": 1.0,
     "imagination.weight": 0.5,
 }
 PREFILL_DEFAULTS = {"explore.random_agent_steps": 0}

@@ -165,8 +165,6 @@ class SacConfig(Section):
     """Per agent step. Unset: from the protocol and the action repeat. Takes a schedule."""
     n_step: Horizon = 3
     """Longest run of real rewards in a critic's target."""
-    pessimism: Fraction = 0.0
-    """A target's value goes from the twins' mean, at 0, to the lower of them, at 1; offline 1."""
     target_entropy: Annotated[Schedule, schedule_within(-10, 0.69)] = -1.0
     """Per action dimension. Takes a schedule."""
 

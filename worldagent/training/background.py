@@ -62,6 +62,7 @@ class BackgroundAgent:
         self.networks, self.explorer = self._agent.networks, self._agent.explorer
         self._metrics: dict[str, float] = {}  # of the latest world stage
         self._busy = False
+        self._owes_control = False  # for the latest world stage
         # Unlike a shared tensor, this moves to disk where /dev/shm is small, as in containers.
         memory = CONTEXT.RawArray("B", 2 * sum(map(_span, pytree.tree_leaves(self._own))))
         self._slots = _lay_out(memory, self._own)
@@ -83,7 +84,8 @@ class BackgroundAgent:
         self._wait()
         self._busy = True
         _copy(self._own.for_control, last.for_control)
-        metrics = self._agent.run_stage(CONTROL, None, steps) if self.updates else {}
+        metrics = self._agent.run_stage(CONTROL, None, steps) if self._owes_control else {}
+        self._owes_control = True
         self._agent.updates += 1
         return self._metrics | metrics
 
@@ -111,10 +113,14 @@ class BackgroundAgent:
             "learners": state["learners"] | learners,
             "newer_weights": self.weights() | weights,
             "random": state["random"] | {WORLD: random},
+            "owes_control": self._owes_control,
+            "world_metrics": self._metrics,
         }
 
     def restore(self, weights: StateDict, state: StateDict) -> None:
         self._agent.restore(weights, state | {"newer_weights": weights})
+        self._owes_control = state.get("owes_control", False)
+        self._metrics = state.get("world_metrics", {})
         self._call("restore", weights, state)
 
     def close(self) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import platform
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,9 +12,10 @@ from filelock import FileLock
 from torch import Tensor, fx
 from torch.utils import _pytree as pytree
 
-from worldagent import build
+from worldagent import __version__, build, plugins
 from worldagent.agent.base import WORLD, Agent
-from worldagent.errors import first_line
+from worldagent.errors import RunError, first_line
+from worldagent.machine import find_cpp_compiler
 from worldagent.types import Batch, Metrics, Spec, Tensors
 
 OPTIONS = {
@@ -41,27 +41,41 @@ def compile_stages(agent: Agent, spec: Spec, *stages: str) -> str | None:
 def _compile(agent: Agent, example: Batch | None) -> Callable[[Batch | None, Tensors], Metrics]:
     """What stands in for the agent's `forward`, and changes the agent's own tensors."""
     graph, inputs, names = _trace(agent, example)
-    # The loader's Python wrapper would walk through all the arguments at each call.
-    path = str(_library(graph, inputs))
-    loader = torch._C._aoti.AOTIModelPackageLoader(path, "model", True, 1, -1)
-    state = [each.detach() for each in _state(agent).values()]
+    has_own_classes = plugins.modules_of(plugins.learned_classes(agent.config))
+    if has_own_classes and _fingerprint(graph) != _fingerprint(_trace(agent, example)[0]):
+        raise RunError("a class of yours uses Python values that change between calls")
+    path = _library(graph, inputs)
+    try:
+        # Its Python wrapper would walk through all the arguments at each call.
+        index = -1 if agent.device.index is None else agent.device.index
+        loader = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, index)
+    except RuntimeError:
+        path.unlink(missing_ok=True)  # The next run builds it anew.
+        raise
+    state = {name: each.detach() for name, each in _state(agent).items()}
 
     def stage(batch: Batch | None, now: Tensors) -> Metrics:
-        (values,) = loader.run([*state, *pytree.tree_leaves((batch or (), now))])
+        if batch:  # An encoder's `track` may have put new tensors in its buffers' places.
+            state.update(agent.learning.encoder.named_buffers("learning.encoder"))
+        (values,) = loader.run([*state.values(), *pytree.tree_leaves((batch or (), now))])
         return dict(zip(names, values, strict=True))
 
     return stage
+
+
+def _fingerprint(graph: fx.GraphModule) -> str:
+    """It holds all that settings and a user's own classes decide."""
+    return repr((graph.code, [each.tolist() for each in graph.buffers()]))
 
 
 def _library(graph: fx.GraphModule, inputs: list[Tensor]) -> Path:
     from torch._inductor import aoti_compile_and_package
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-    # The graph holds all that settings and a user's own classes decide.
-    constants = [each.tolist() for each in graph.buffers()]
     shapes = [(each.shape, each.stride(), each.dtype, each.device) for each in inputs]
-    machine = (platform.machine(), torch.cpu.get_capabilities(), torch.get_num_threads())
-    key = repr((graph.code, constants, shapes, machine, torch.__version__, OPTIONS))
+    gpu = inputs[0].is_cuda and torch.cuda.get_device_capability(inputs[0].device)
+    machine = (torch.cpu.get_capabilities(), torch.get_num_threads(), gpu, find_cpp_compiler())
+    key = repr((_fingerprint(graph), shapes, machine, torch.__version__, __version__, OPTIONS))
     path = Path(cache_dir(), f"worldagent-{hashlib.sha256(key.encode()).hexdigest()}.pt2")
     with FileLock(path.with_suffix(".lock")):  # A sweep's runs all ask for the same one.
         if not path.exists():
@@ -112,7 +126,11 @@ def _trace(agent: Agent, batch: Batch | None) -> tuple[fx.GraphModule, list[Tens
             name: each.detach().requires_grad_() if state[name].requires_grad else each
             for name, each in given.items()
         }
-        metrics = torch.func.functional_call(agent, given, (traced_batch or None, now))
+        after = dict(given)
+        metrics = torch.func.functional_call(agent, after, (traced_batch or None, now))
+        for name, each in after.items():
+            if each is not given[name]:  # A user's module assigned to its buffer.
+                given[name].copy_(each.detach())
         names.extend(metrics)
         return torch.stack(list(metrics.values())).detach()
 

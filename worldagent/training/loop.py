@@ -22,9 +22,9 @@ from worldagent.training.rollout import Collector, Evaluator
 from worldagent.types import Learner, StateDict
 
 REWARD_SURVEY_EVERY = 50  # updates
-# So that a user sees learning before the compiler. Compiled code rounds differently, so the switch
+# So that a first video comes before the compiler. Compiled code rounds differently, so the switch
 # comes at a fixed update, and one seed gives one run whatever is cached.
-EAGER_UPDATES = 1200
+EAGER_UPDATES = 2400
 
 
 class Course(ABC):

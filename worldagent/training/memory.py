@@ -74,7 +74,7 @@ def _window_bytes(config: Config, spec: Spec) -> int:
             return tensor
 
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            agent(batch, agent.scheduled(0))
+            agent.update(batch, 0)
         return sum(each.untyped_storage().nbytes() for each in held.values())
 
     return (measure(4) - measure(2)) // 2

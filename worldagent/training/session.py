@@ -154,7 +154,9 @@ class Session:
         else:
             cause = compile_stages(agent, self.sources.spec, *agent.stages)
         if cause:
-            notify(f"Compiling failed, so updates run eagerly and more slowly: {cause}")
+            notify(
+                f"Compiling failed, so a stage of the update runs eagerly and more slowly: {cause}"
+            )
         folder.update_record(compiled=not cause)
 
     def _course(self, agent: Agent | BackgroundAgent, folder: RunFolder) -> Offline:
