@@ -34,9 +34,10 @@ class OwnUnits(Dot):
         return super().step(action[0])
 
 
-@pytest.mark.parametrize("network", ["patches", "resnet", "palette"])
+@pytest.mark.parametrize("network", ["merging", "patches", "resnet", "palette"])
 def test_the_graph_acts_as_the_actor_does_in_the_envs_own_units(cli, network):
-    run = worldagent.train(tiny(action_repeat=2, steps=200, encoder__network=network), OwnUnits)
+    quickly = {"training__learning_rate": 0.1, "encoder__network": network}
+    run = worldagent.train(tiny(action_repeat=2, steps=200, **quickly), OwnUnits)
     assert cli("export", run / "checkpoint.pt", "--out", "out/policy.onnx")[0] == 0
     obs = np.random.default_rng(0).integers(256, size=(5, 3, 16, 16, 3), dtype=np.uint8)
     np.save("obs.npy", obs)

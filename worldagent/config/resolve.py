@@ -42,7 +42,7 @@ TUNED = PUBLISHED | {
 }
 TUNED_DISCOUNT = 0.97
 PUBLISHED_DISCOUNT = 0.99
-ONLINE_UPDATES = 30_000  # about ten minutes on two cores
+ONLINE_UPDATES = 30_000  # over which the learning rate falls
 OFFLINE_UPDATES = 5000
 # Ten times any action repeat above divides 400, so round numbers of env steps are met exactly.
 CONTROL_SUITE_ENVS = 10
@@ -102,15 +102,13 @@ def resolve(
     filled = {
         "action_repeat": action_repeat(config),
         "envs": env_count(config),
+        "steps": step_budget(config),
         # How data is assumed to be filmed says nothing of how to learn from it.
         "sac.discount": discount(replace(config, {"protocol": asked_protocol})),
         "pixels.zoom": zoom(config),
     }
     if config.domain:
         filled["pixels.camera"] = camera(config)
-    if config.steps is None and config.minutes is None:
-        steps_per_update = agent_steps_per_update(config) * action_repeat(config)
-        filled["steps"] = OFFLINE_UPDATES if config.data else ONLINE_UPDATES * steps_per_update
     return replace(config, filled)
 
 
@@ -161,6 +159,14 @@ def action_repeat(config: Config) -> int:
 def agent_steps_per_update(config: Config) -> int:
     shortest = math.ceil(config.training.min_update_gap / action_repeat(config))
     return max(config.training.update_every, shortest)
+
+
+def step_budget(config: Config) -> int | None:
+    if config.steps or config.minutes:
+        return config.steps
+    if config.data:
+        return OFFLINE_UPDATES
+    return ONLINE_UPDATES * agent_steps_per_update(config) * action_repeat(config)
 
 
 def discount(config: Config) -> Schedule:

@@ -18,6 +18,7 @@ from worldagent.config.resolve import (
     discount,
     env_count,
     resolve,
+    step_budget,
     step_unit,
     task_name,
     zoom,
@@ -37,6 +38,7 @@ _SOURCES = ("data", "init", "replay.prefill", "search.source")
 _USUAL: dict[str, Callable[[Config], object]] = {
     "action_repeat": action_repeat,
     "envs": env_count,
+    "steps": step_budget,
     "sac.discount": discount,
     "pixels.camera": camera,
     "pixels.zoom": zoom,
