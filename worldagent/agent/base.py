@@ -70,7 +70,7 @@ class Agent(nn.Module, ABC):
         self.networks = copy.deepcopy(learning).eval().requires_grad_(False)
         self.latent_losses = nn.ModuleDict(latent_losses).to(self.device)
         self.optimisers = nn.ModuleDict()
-        self.trained: dict[str, Optimiser] = {}  # the same, by part
+        self.trained: dict[str, Optimiser] = {}  # the same, with their type
         for part, network in (*learning.named_children(), ("latent_losses", self.latent_losses)):
             self._train_as(part, network)
         self.schedules = {f"loss/{name}": loss.weight for name, loss in latent_losses.items()}
@@ -147,9 +147,8 @@ class Agent(nn.Module, ABC):
     def _train_as(self, part: str, network: nn.Module) -> None:
         if any(each.requires_grad for each in network.parameters()):
             rotate = self.config.training.optimiser == "soap"
-            self.optimisers[part] = self.trained[part] = Optimiser(network, rotate=rotate).to(
-                self.device
-            )
+            optimiser = Optimiser(network, rotate=rotate).to(self.device)
+            self.optimisers[part] = self.trained[part] = optimiser
 
     def descend(self, loss: Tensor, now: Tensors, *parts: str) -> Metrics:
         """Move these parts, and no others, down the loss. Gives their gradients' norms."""
@@ -176,10 +175,7 @@ class Agent(nn.Module, ABC):
             average, latest = getattr(self.networks, part), getattr(self.learning, part)
             for own, theirs in zip(average.parameters(), latest.parameters(), strict=True):
                 own.lerp_(theirs, share)
-            if part in (
-                "encoder",
-                "head",
-            ):  # Only these keep statistics, which are averages already.
+            if part in ("encoder", "head"):  # Their statistics are averages already.
                 for own, theirs in zip(average.buffers(), latest.buffers(), strict=True):
                     own.copy_(theirs)
 
