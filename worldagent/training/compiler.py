@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from filelock import FileLock
 from torch import Tensor, fx
 from torch.utils import _pytree as pytree
 
-from worldagent import __version__, build, plugins
+from worldagent import build, plugins
 from worldagent.agent.base import WORLD, Agent
 from worldagent.errors import RunError, first_line
 from worldagent.machine import find_cpp_compiler
@@ -75,7 +76,8 @@ def _library(graph: fx.GraphModule, inputs: list[Tensor]) -> Path:
     shapes = [(each.shape, each.stride(), each.dtype, each.device) for each in inputs]
     gpu = inputs[0].is_cuda and torch.cuda.get_device_capability(inputs[0].device)
     machine = (torch.cpu.get_capabilities(), torch.get_num_threads(), gpu, find_cpp_compiler())
-    key = repr((_fingerprint(graph), shapes, machine, torch.__version__, __version__, OPTIONS))
+    versions = (torch.__version__, version("worldagent"))
+    key = repr((_fingerprint(graph), shapes, machine, versions, OPTIONS))
     path = Path(cache_dir(), f"worldagent-{hashlib.sha256(key.encode()).hexdigest()}.pt2")
     with FileLock(path.with_suffix(".lock")):  # A sweep's runs all ask for the same one.
         if not path.exists():
