@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from worldagent import Config, build
-from worldagent.actions import BoxActions
+from worldagent.actions.box import BoxActions
 from worldagent.data.replay import Replay
 from worldagent.machine import choose_hardware, keep_freed_memory
 from worldagent.training.compiler import compile_stages

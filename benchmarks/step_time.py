@@ -77,7 +77,7 @@ def main() -> None:
     envs = make_environments(config, env_count(config))
     spec = envs.spec
     agent = build.build_agent(config, spec, hardware)
-    policy = build.build_policy(config, agent.explorer(), hardware, explore=True)
+    policy = build.build_policy(config, spec, agent.explorer(), hardware, explore=True)
     replay = Replay(spec, config.replay.capacity, config.pixels.shift)
     sampler = build.build_sampler(config, replay, hardware.device)
     watch = Stopwatch(hardware.device)

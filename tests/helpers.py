@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from worldagent import build
-from worldagent.actions import BoxActions
+from worldagent.actions.box import BoxActions
 from worldagent.config.load import read_config
 from worldagent.config.settings import replace, validate
 from worldagent.data.replay import Replay

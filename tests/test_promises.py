@@ -27,11 +27,13 @@ from worldagent.runs.folder import RunFolder
 
 SAMPLES = TESTS / "samples"
 FUNCTIONS = {
+    "evaluate": ["run", "env_fn", "episodes", "seed", "video"],
     "load": ["run"],
     "load_model": ["run"],
     "make_env": ["run", "env_fn"],
-    "resume": ["run", "steps", "minutes", "env_fn"],
-    "train": ["config", "env_fn"],
+    "metrics": ["run"],
+    "resume": ["run", "steps", "minutes", "env_fn", "callback"],
+    "train": ["config", "env_fn", "callback"],
 }
 FLAGS = {
     "train": "--resume --config --logdir",

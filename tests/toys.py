@@ -2,6 +2,7 @@
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 from gymnasium.spaces import Box
 
 
@@ -92,6 +93,77 @@ class Counting(gymnasium.Env):
         return np.float32([self.name, self.time]), self.time, self.time == self.length, False, {}
 
 
+class Buttons(Pointing):
+    """The second of two dials must show the side, and the first counts for nothing."""
+
+    action_space = spaces.MultiDiscrete([2, 3], start=[5, -1])
+
+    def step(self, action):
+        assert action in self.action_space
+        obs, reward, *ends, _ = super().step(action[1:])
+        return obs, reward, *ends, {"is_success": reward > 0, "time": self.time, "note": "text"}
+
+    def reward(self, action):
+        return float(action == self.side)
+
+
+class Robot(Pointing):
+    """Two cameras and a lever each show a sign. Their product is the side."""
+
+    observation_space = spaces.Dict(
+        cameras=spaces.Tuple([Box(0, 255, (16, 16, 3), np.uint8), Box(0, 1, (1, 20, 20))]),
+        lever=spaces.Discrete(2),
+    )
+    action_space = Box(-20, 20, (1,), np.float32)
+
+    def observe(self):
+        first, second = self.np_random.choice([-1, 1], 2)
+        front, wrist = np.zeros((16, 16, 3), np.uint8), np.zeros((1, 20, 20), np.float32)
+        front[::first][:8], wrist[:, ::second][:, :10] = 255, 1
+        return {"cameras": (front, wrist), "lever": int(first * second * self.side > 0)}
+
+    def reward(self, action):
+        return float(action * self.side > 0)
+
+
+class Reach(gymnasium.Env):
+    """A hand must come within 0.1 of a goal, and is paid only then."""
+
+    action_space = Box(-0.1, 0.1, (2,), np.float32)
+    observation_space = spaces.Dict(
+        {name: Box(-1, 1, (2,)) for name in ("observation", "achieved_goal", "desired_goal")}
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.hand, self.goal = self.np_random.uniform(-0.5, 0.5, (2, 2)).astype(np.float32)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.hand, self.time = (self.hand + action).clip(-0.6, 0.6), self.time + 1
+        there = np.linalg.norm(self.hand - self.goal) < 0.1
+        return self.observe(), there - 1.0, False, self.time == 50, {"is_success": there}
+
+    def observe(self):
+        return {"observation": self.hand, "achieved_goal": self.hand, "desired_goal": self.goal}
+
+
+class Fixed(gymnasium.Env):
+    """Always gives the same, and keeps the last action."""
+
+    def __init__(self, space, value, action_space=Pointing.action_space, reward=0.0, info=None):
+        self.observation_space, self.action_space = space, action_space
+        self.value, self.reward, self.info = value, reward, info
+
+    def reset(self, *, seed=None, options=None):
+        return self.value, self.info
+
+    def step(self, action):
+        self.action = action
+        return self.value, self.reward, False, False, self.info
+
+
 class Broken(StateDot):
     def step(self, action):
         raise RuntimeError("the robot fell over")
@@ -100,3 +172,6 @@ class Broken(StateDot):
 gymnasium.register("Dot-v0", Dot)
 gymnasium.register("StateDot-v0", StateDot)
 gymnasium.register("Broken-v0", Broken)
+gymnasium.register("Buttons-v0", Buttons)
+gymnasium.register("Robot-v0", Robot)
+gymnasium.register("Reach-v0", Reach)

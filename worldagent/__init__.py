@@ -6,7 +6,7 @@ from worldagent.config.schema import Config
 
 if TYPE_CHECKING:
     from worldagent.agent.base import LatentLoss
-    from worldagent.api import load, load_model, make_env, resume, train
+    from worldagent.api import evaluate, load, load_model, make_env, metrics, resume, train
     from worldagent.nets.encoders import ImageEncoder
     from worldagent.nets.heads import PolicyHead
     from worldagent.types import Policy
@@ -18,9 +18,11 @@ __all__ = [
     "LatentLoss",
     "Policy",
     "PolicyHead",
+    "evaluate",
     "load",
     "load_model",
     "make_env",
+    "metrics",
     "resume",
     "train",
 ]

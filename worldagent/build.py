@@ -9,6 +9,9 @@ import torch
 from torch import nn
 
 from worldagent import plugins
+from worldagent.actions.beta import BetaActions
+from worldagent.actions.box import BoxActions
+from worldagent.actions.kind import ActionKind
 from worldagent.agent.base import Agent, LatentLoss
 from worldagent.agent.imagination import ImaginingAgent, NextActionLoss, OfflineAgent
 from worldagent.agent.imitation import Imitator
@@ -20,6 +23,7 @@ from worldagent.config.schema import POLICIES, AugmentConfig, Config
 from worldagent.data.augmentations import augment
 from worldagent.data.replay import BatchShape, RecentRows, Replay, RowDrawer, Sampler
 from worldagent.data.surveys import RankedRows
+from worldagent.errors import UserError
 from worldagent.machine import Hardware
 from worldagent.nets.actor_critic import MAX_REWARD, Actor, TwinCritics
 from worldagent.nets.diffusion import DiffusionHead
@@ -67,10 +71,18 @@ def build_networks(config: Config, spec: Spec, device: torch.device) -> Networks
         if config.model.coarse_stride > 1
         else TransitionModel(*sizes, config.model, normalised=normalised)
     )
-    actor = Actor(encoder.latent_size, spec.actions, config.sac.hidden_size)
+    actor = Actor(encoder.latent_size, _for_actor(config, spec.actions), config.sac.hidden_size)
     max_value = MAX_REWARD / (1 - largest_discount(config))
     critics = TwinCritics(sum(sizes), config.sac.hidden_size, config.pinned.bins, max_value)
     return ModelNetworks(encoder, transition, actor, critics).to(device)
+
+
+def _for_actor(config: Config, actions: ActionKind) -> ActionKind:
+    if config.sac.distribution == "normal":
+        return actions
+    if not isinstance(actions, BoxActions):
+        raise UserError(f"sac.distribution beta needs actions in a Box, not {actions}")
+    return BetaActions(actions.size)
 
 
 def _encoder(config: Config, spec: Spec) -> Encoder:
@@ -80,7 +92,7 @@ def _encoder(config: Config, spec: Spec) -> Encoder:
         name: (IMAGE_ENCODERS.get(network) or plugins.find(network, ImageEncoder))(
             shape, size, config
         )
-        for name, shape in spec.images.items()
+        for name, shape in sorted(spec.images.items())
     }
     vectors = {
         name: StateEncoder(*shape) for name, shape in spec.parts.items() if name not in images
@@ -123,18 +135,19 @@ def _latent_losses(config: Config, spec: Spec) -> dict[str, Callable[..., Latent
 
 
 def build_policy(
-    config: Config, networks: Networks, hardware: Hardware, *, explore: bool
+    config: Config, spec: Spec, networks: Networks, hardware: Hardware, *, explore: bool
 ) -> Policy:
     name = (config.explore if explore else config.eval).policy
     if name not in POLICIES:
         return plugins.find(name, Policy)(networks, explore)  # type: ignore[type-abstract]
     if isinstance(networks, HeadNetworks):
-        return HeadPolicy(networks)
+        return HeadPolicy(networks, spec.actions)
     assert isinstance(networks, ModelNetworks)
     if name == "actor":
         return ActorPolicy(networks, explore)
     planner = Planner(
         networks.transition,
+        spec.actions,
         networks.actor,
         networks.critics,
         config.planner,

@@ -22,7 +22,8 @@ def find(name: str, base: type[Base]) -> Callable[..., Base]:
         raise UserError(f"this run uses {name}: import {module} first, if you trust it")
     found = vars(sys.modules[module]).get(attribute)
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise UserError(f"{name} is not a subclass of worldagent.{base.__name__}")
+        package = base.__module__.partition(".")[0]
+        raise UserError(f"{name} is not a subclass of {package}.{base.__name__}")
     return found
 
 

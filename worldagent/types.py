@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldagent.actions import ActionKind
+from worldagent.actions.kind import ActionKind
 
 Observation = dict[str, np.ndarray]
 Tensors = dict[str, Tensor]
@@ -21,7 +21,7 @@ Metrics = dict[str, Tensor]
 StateDict = dict[str, Any]
 Shape = tuple[int, ...]
 
-# The names of an observation's parts.
+# The names of an observation's parts. Each of several images is `image_NAME`.
 IMAGE, STATE = "image", "state"
 
 # Within an episode, a reward counts for at most this many times the size that a learner expects.
@@ -37,9 +37,14 @@ class Spec:
     actions: ActionKind
     reward_bound: float = field(default=0, compare=False)
     """The largest magnitude of an agent step's reward, or 0 where that is not known."""
+    senses: StateDict = field(default_factory=dict, compare=False)
+    """How the parts are read from a user's own observations, or empty where that is not known."""
 
     def __str__(self) -> str:
-        shapes = " and ".join(map(str, self.parts.values()))
+        shapes = " and ".join(
+            str(shape) if len(self.parts) == 1 else f"{name} {shape}"
+            for name, shape in self.parts.items()
+        )
         return f"observations of shape {shapes} and {self.actions}"
 
     @cached_property

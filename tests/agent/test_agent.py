@@ -6,7 +6,7 @@ from toys import Dot, StateDot
 
 import worldagent
 from worldagent import build, plugins
-from worldagent.actions import BoxActions
+from worldagent.actions.box import BoxActions
 from worldagent.agent.base import CONTROL, WORLD, Ring, stage_of
 from worldagent.agent.optimiser import WARM_UP
 from worldagent.errors import RunError, UserError

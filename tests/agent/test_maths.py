@@ -6,7 +6,7 @@ from helpers import spec_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worldagent.actions import SquashedNormal
+from worldagent.actions.box import SquashedNormal
 from worldagent.agent.imagination import lambda_returns
 from worldagent.agent.update import (
     ClubLoss,

@@ -6,7 +6,7 @@ from helpers import CPU, PIXELS, tiny
 from toys import StateDot
 
 from worldagent import build
-from worldagent.actions import SquashedNormal
+from worldagent.actions.box import BoxActions, SquashedNormal
 from worldagent.agent.planner import Planner
 from worldagent.agent.policies import NoisyPolicy, act_on_arrays
 from worldagent.config.schema import PinnedConfig, PlannerConfig
@@ -36,7 +36,7 @@ def plan(fatal):
 
     config = PlannerConfig(horizon=2, samples=512)
     pinned = PinnedConfig(planner_elites=32, planner_rounds=12, planner_initial_std=0.5)
-    planner = Planner(Line(fatal), actor, critics, config, 0.5, pinned)
+    planner = Planner(Line(fatal), BoxActions(1), actor, critics, config, 0.5, pinned)
     return planner.plan(LatentState(torch.ones(1, 1), ()), torch.Generator().manual_seed(0))
 
 
@@ -61,7 +61,7 @@ FRAMES = np.random.default_rng(0).integers(256, size=(5, 2, 3, 16, 16, 3), dtype
 def exploring(name):
     config = tiny(**POLICIES[name])
     return build.build_policy(
-        config, build.build_networks(config, PIXELS, CPU.device), CPU, explore=True
+        config, PIXELS, build.build_networks(config, PIXELS, CPU.device), CPU, explore=True
     )
 
 

@@ -35,8 +35,14 @@ class ImaginingAgent(ActorCritic):
         # Steps count by the chance that the episode has lasted until them.
         alive = torch.cat([torch.ones_like(continues[:1]), continues[:-1].cumprod(0)]).detach()
 
-        real = (values[:, 0].mean(0) + bonus[0]).mean()
-        imagined = masked_mean(returns + bonus[:-1], alive)
+        # A discrete action passes no gradient through the model, so the critics judge its options.
+        visited = latent[:-1].detach().flatten(0, 1)
+        missed = self.learning.actor(visited).missed_gradient(
+            lambda tried: self.networks.critics(visited, tried).mean(0)
+        )
+        extra = bonus[:-1] + missed.view_as(returns)
+        real = (values[:, 0].mean(0) + extra[0]).mean()
+        imagined = masked_mean(returns + extra, alive)
         magnitude = self.return_magnitude.lerp(returns.detach().abs().mean(), MAGNITUDE_RATE)
         self.return_magnitude.copy_(magnitude)
         actor_loss = -real.lerp(imagined, now["imagination"]) / magnitude.clamp(min=1)

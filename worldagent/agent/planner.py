@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from worldagent.actions import SquashedNormal
+from worldagent.actions.kind import ActionKind, Distribution
 from worldagent.config.schema import PinnedConfig, PlannerConfig
 from worldagent.nets.networks import ModelNetworks
 from worldagent.types import Carry, LatentModel, LatentState, Policy, Tensors
@@ -21,7 +21,8 @@ class Planner:
     """The actor seeds the search, and the critics value a plan's start and its end."""
 
     model: LatentModel
-    actor: Callable[[Tensor], SquashedNormal]
+    actions: ActionKind
+    actor: Callable[[Tensor], Distribution]
     critics: Callable[[Tensor, Tensor], Tensor]
     config: PlannerConfig
     discount: float
@@ -35,8 +36,8 @@ class Planner:
         std = torch.full_like(mean, pinned.planner_initial_std)
         starts = _tile(state, len(proposals) + config.samples)
         for _ in range(pinned.planner_rounds):
-            drawn = draw_candidates(mean, std, config.samples, generator)
-            plans = torch.cat([proposals, drawn.clamp(-1, 1)])
+            drawn = self.actions.around(mean, std, config.samples, generator)
+            plans = torch.cat([proposals, drawn])
             first_value = self.critics(starts.latent, plans[:, 0]).mean(0)
             scores = self._predict_return(starts, plans).lerp(first_value, CRITIC_SHARE)
             elites = select_elites(plans, scores, min(pinned.planner_elites, config.samples))
@@ -86,12 +87,12 @@ class PlanningPolicy(Policy):
             plans = [
                 self.planner.plan(_row(state, row), own) for row, own in enumerate(carry.random)
             ]
-        action = torch.stack([plan[0] for plan in plans])
+        nearest = self.planner.actions.nearest
+        action = nearest(torch.stack([plan[0] for plan in plans]))
         if self.explore:
             # The actor's own noise, which the temperature keeps at the target entropy.
-            actor = self.networks.actor
-            choices = actor(latent)
-            action = actor.actions.nearest(action + choices.draw(carry.random) - choices.mode())
+            choices = self.networks.actor(latent)
+            action = nearest(action + choices.draw(carry.random) - choices.mode())
         return action, Carry(action, memory, carry.random)
 
     def _remember(self, latent: Tensor, carry: Carry, is_first: Tensor) -> Tensors:
@@ -112,10 +113,6 @@ class PlanningPolicy(Policy):
 
 def _row(state: LatentState, row: int) -> LatentState:
     return LatentState(state.latent[row, None], tuple(part[row, None] for part in state.memory))
-
-
-def draw_candidates(mean: Tensor, std: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    return mean + std * torch.randn((count, *mean.shape), generator=generator).to(mean.device)
 
 
 def select_elites(candidates: Tensor, scores: Tensor, count: int) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldagent.actions import ActionKind
+from worldagent.actions.kind import ActionKind
 from worldagent.nets.networks import HeadNetworks, ModelNetworks
 from worldagent.types import Carry, Observation, Policy, Tensors
 
@@ -30,11 +30,12 @@ class HeadPolicy(Policy):
     """Takes all the actions that a head gave before it looks again."""
 
     networks: HeadNetworks
+    actions: ActionKind
 
     def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
         head, encode = self.networks.head, self.networks.encoder.encode
         if head.executes == 1:
-            action = head.act(encode(observation), carry.random)[0]
+            action = self.actions.nearest(head.act(encode(observation), carry.random)[0])
             return action, carry._replace(action=action)
         count, size = carry.action.shape
         chunk = carry.memory.get("chunk", torch.zeros(count, head.executes, size)).clone()
@@ -42,7 +43,7 @@ class HeadPolicy(Policy):
         if spent := (taken == 0).nonzero()[:, 0].tolist():
             fresh = head.act(encode(observation)[spent], [carry.random[row] for row in spent])
             chunk[spent] = fresh.transpose(0, 1).cpu()
-        action = chunk[torch.arange(count), taken]
+        action = self.actions.nearest(chunk[torch.arange(count), taken])
         return action, Carry(
             action, {"chunk": chunk, "taken": (taken + 1) % head.executes}, carry.random
         )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
 
-from worldagent.actions import log_density
+from worldagent.actions.box import log_density
 from worldagent.agent.base import CONTROL, WORLD, Agent, EncodedBatch, LatentLoss, LatentSteps, Ring
 from worldagent.config.resolve import discount
 from worldagent.config.schema import Config
@@ -133,15 +133,17 @@ class ActorCritic(Agent):
 
     def actor_loss(self, state: LatentState, taken: Tensor, now: Tensors) -> tuple[Tensor, Metrics]:
         """The actor climbs the critics. `taken` [B, A] is the action that replay holds."""
-        action, log_prob = self.learning.actor(state.latent).sample()
-        value = self.learning.critics(state.latent, action).mean(0)
+        actor, critics, latent = self.learning.actor, self.learning.critics, state.latent
+        value, log_prob = actor(latent).expect(lambda action: critics(latent, action).mean(0))
         loss = (self.temperature * log_prob - value).mean()
         tuning, metrics = self.temperature_loss(log_prob, now)
         return loss + tuning, metrics | {"loss/actor": loss}
 
     def temperature_loss(self, log_prob: Tensor, now: Tensors) -> tuple[Tensor, Metrics]:
-        entropy = -log_prob.detach().mean() / self.spec.actions.size
-        loss = self.log_temperature[0].exp() * (entropy - now["target_entropy"])
+        entropy, target = self.spec.actions.entropy_and_target(
+            -log_prob.detach().mean(), now["target_entropy"]
+        )
+        loss = self.log_temperature[0].exp() * (entropy - target)
         return loss, {
             "loss/temperature": loss,
             "agent/entropy": entropy,

@@ -82,7 +82,7 @@ def _compiler() -> str:
 
 
 def _memory() -> str:
-    from worldagent.actions import BoxActions
+    from worldagent.actions.box import BoxActions
     from worldagent.machine import memory_limit
     from worldagent.training.memory import check_memory, replay_bytes
     from worldagent.types import IMAGE, Spec

@@ -76,6 +76,7 @@ def add_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
         field = FIELDS[name]
         groups[titles[name]].add_argument(
             flag_of(name),
+            *([f"--{name.replace('_', '.')}"] if name.startswith("env_") else []),
             dest=name,
             default=argparse.SUPPRESS,
             nargs="*" if isinstance(field.default, tuple) else None,

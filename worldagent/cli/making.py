@@ -27,14 +27,11 @@ def train_command(args: argparse.Namespace) -> None:
     given = None if args.resume else validate(settings, complete=False)
 
     from worldagent.training import session
-    from worldagent.training.sources import settle
 
     if given is None:
         print(session.resume(args.resume, settings, None, args.started))
     else:
-        config = settle(given)
-        check_flags_act([config], flag_settings(args))
-        print(session.start(config, None, args.started))
+        print(session.start(given, None, args.started, flags=flag_settings(args)))
 
 
 def search_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,17 +3,14 @@
 import argparse
 import json
 import sys
-from contextlib import closing, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import get_args
 
 from tqdm import tqdm
 
-from worldagent.cli.flags import at_least
-from worldagent.config.idle import check_flags_act
-from worldagent.config.resolve import eval_env_count
+from worldagent.cli.flags import add_flags, at_least, flag_settings
 from worldagent.config.schema import DistractionLevel
-from worldagent.config.settings import labelled
 from worldagent.errors import UserError, notify
 
 
@@ -39,61 +36,30 @@ def eval_arguments(parser: argparse.ArgumentParser) -> None:
         "--policy", metavar="actor|planner", help="Or module:Class. Default: the run's."
     )
     parser.add_argument(
-        "--json", action="store_true", help="Print one object with returns and mean."
+        "--json", action="store_true", help="Print one object with returns, mean and any info."
     )
+    add_flags(parser, ["env_kwargs", "env_wrappers"])
 
 
 def eval_command(args: argparse.Namespace) -> None:
     """Evaluate a trained agent, and export a video."""
-    from worldagent.envs.make import FINE_VIDEO, require_video
-    from worldagent.runs.video import check_video_path, write_video
-    from worldagent.training.rollout import check_episodes, evaluate
-    from worldagent.training.trained import TrainedAgent
+    from worldagent.tools.evaluate import evaluate
 
-    if args.video:
-        check_video_path(args.video)
-    flags = {
-        "domain": args.domain,
-        "task": args.task,
-        "env": args.env,
+    changes = {name: flag.value for name, flag in flag_settings(args).items()} | {
         "eval.episodes": args.episodes,
-        "seed": args.seed,
         "eval.policy": args.policy,
-        "distract": args.distract,
         "distraction.backgrounds": args.backgrounds,
     }
-    given = {name: value for name, value in flags.items() if value is not None}
-    agent = TrainedAgent(args.run, given)
-    config = agent.config
-    check_flags_act([config], labelled(given, "eval"))
-    check_episodes(config.eval.episodes)
-    if args.saliency and not (args.video and agent.spec.images):
-        raise UserError("--saliency needs --video, and a run that learned from pixels")
-    count = eval_env_count(config)
     # Whatever a user's environment prints must not land among the results.
-    with (
-        redirect_stdout(sys.stderr),
-        closing(agent.make_environments(FINE_VIDEO, count=count)) as envs,
-    ):
-        if args.video:
-            require_video(envs, config)
-        result = evaluate(
-            envs,
-            agent.policy(),
-            config.eval.episodes,
-            config.seed,
-            record=bool(args.video),
-            own_policy_seeds=agent.own_policy_seeds or bool(given.keys() - {"eval.episodes"}),
-            annotate=agent.beside_saliency if args.saliency else None,
-        )
+    with redirect_stdout(sys.stderr):
+        result = evaluate(args.run, changes, video=args.video, saliency=args.saliency)
     if args.json:
-        print(json.dumps({"returns": result.returns, "mean": result.mean}))
-    else:
-        print("returns:", " ".join(f"{each:.1f}" for each in result.returns))
-        print(f"mean: {result.mean:.1f}")
-    if args.video:
-        write_video(args.video, result.frames, envs.fps)
-        notify(f"Wrote {args.video}")
+        print(json.dumps(result))
+        return
+    print("returns:", " ".join(f"{each:.1f}" for each in result["returns"]))
+    print(f"mean: {result['mean']:.1f}")
+    for name, last in result.get("info", {}).items():
+        print(f"{name}: {last:.4g} at the end, {result['info_mean'][name]:.4g} on average")
 
 
 def dream_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,13 +1,18 @@
 """Field types that read text as people type it, and the fields that a run's sources may decide."""
 
+import json
 import re
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Annotated, Any
 
+import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from worldagent.config.schedule import Schedule, counts_updates, extremes
+
+CLASS_NAME = r"\w+(\.\w+)*:\w+"
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
 class Section(BaseModel):
@@ -44,13 +49,64 @@ def schedule_within(low: float, high: float, *, by_updates: bool = False) -> Bef
 
 def built_in_or_own(*names: str) -> AfterValidator:
     def check(value: str) -> str:
-        if value in names or re.fullmatch(r"\w+(\.\w+)*:\w+", value):
+        if value in names or re.fullmatch(CLASS_NAME, value):
             return value
         raise ValueError(f"expected {' or '.join([*names, 'module:Class'])}")
 
     return AfterValidator(check)
 
 
+def _keyword_arguments(given: Any) -> str | None:
+    """A mapping, or its text in JSON or YAML, as JSON. So it is one value, like any setting."""
+    try:
+        values = (
+            _plain(yaml.compose(given, yaml.SafeLoader), set()) if isinstance(given, str) else given
+        )
+        if not isinstance(values, dict | None):
+            raise TypeError
+        return json.dumps(values) if values else None
+    except (yaml.YAMLError, TypeError, RecursionError):
+        raise ValueError('expected names with plain values, such as {"gravity": 9.8}') from None
+
+
+def _plain(node: yaml.Node | None, seen: set[int]) -> Any:
+    """Unlike PyYAML, it reads 1e-4 as a number, and leaves `off` and dates as text."""
+    if node is None:
+        return None
+    if id(node) in seen:
+        raise ValueError("write the value out in place of an alias")
+    seen.add(id(node))
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item, seen) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        values = {key.value: _plain(value, seen) for key, value in node.value}
+        if len(values) < len(node.value):
+            raise ValueError("a name is given twice")
+        return values
+    assert isinstance(node, yaml.ScalarNode)
+    if node.style:  # in quotes
+        return node.value
+    for read in (_WORDS.__getitem__, int, float):
+        with suppress(KeyError, ValueError):
+            return read(node.value.lower())
+    return node.value
+
+
+def split_wrapper(text: str) -> tuple[str, dict[str, Any]]:
+    """`module:Class {arguments}`"""
+    name, brace, arguments = text.partition("{")
+    return name.strip(), json.loads(_keyword_arguments(brace + arguments) or "{}")
+
+
+def _wrapper(text: str) -> str:
+    name, arguments = split_wrapper(text)
+    if not re.fullmatch(CLASS_NAME, name):
+        raise ValueError("expected module:Class, and any arguments after it as {key: 1}")
+    return f"{name} {json.dumps(arguments)}" if arguments else name
+
+
+KeywordArguments = Annotated[str | None, BeforeValidator(_keyword_arguments)]
+WrapperName = Annotated[str, AfterValidator(_wrapper)]
 PathText = Annotated[
     str, BeforeValidator(lambda value: str(value) if isinstance(value, PurePath) else value)
 ]
@@ -73,9 +129,12 @@ NETWORK_SETTINGS = (
     "encoder.strides", "encoder.hidden_size", "encoder.latent_size", "model.hidden_size",
     "model.memory_size", "model.horizon", "model.warmup", "model.coarse_stride", "sac.hidden_size",
     "sac.discount", "sac.n_step", "pinned.whole_frame", "pinned.bins", "pinned.coarse_size",
+    "sac.distribution", "pinned.one_part",
 )  # fmt: skip
 HEAD_SETTINGS = ("imitation.", "diffusion.", "pinned.head_")
-TASK_SETTINGS = ("domain", "task", "protocol", "action_repeat", "time_limit", "pixels.", "distract")
+TASK_SETTINGS = (
+    "domain", "task", "protocol", "action_repeat", "time_limit", "parts", "pixels.", "distract",
+)  # fmt: skip
 DATA_SETTINGS = (
     "eval.every", "log.every", "checkpoint.every", "training.learning_rate", "imagination.weight",
     "explore.random_agent_steps", "training.critic_updates",

@@ -10,7 +10,7 @@ from worldagent.errors import UserError
 _CAMERA = ("pixels.camera", "pixels.zoom")
 _ONLINE_ONLY = (
     "explore.", "replay.capacity", "replay.recency", "training.update_every",
-    "training.min_update_gap",
+    "training.min_update_gap", "eval.same_env",
 )  # fmt: skip
 _REINFORCEMENT_ONLY = (
     "model.", "sac.", "imagination.", "offline.", "planner.", "encoder.critic_gradient",
@@ -47,7 +47,12 @@ def _why_idle(config: Config, name: str) -> str | None:
             ("protocol", "pixels.rendering", "pixels.supersample", "pixels.render_size", *_CAMERA),
             "on Gymnasium envs",
         ),
-        (bool(config.domain), ("pixels.source",), "on dm_control tasks"),
+        (
+            bool(config.domain),
+            ("pixels.source", "env_workers", "eval.same_env"),
+            "on dm_control tasks",
+        ),
+        ((config.envs or 1) == 1, ("env_workers",), "unless envs is 2 or more"),
         (
             on_states,
             ("pixels.", "augment.", "encoder."),
@@ -69,7 +74,7 @@ def _why_idle(config: Config, name: str) -> str | None:
         (bool(config.data), _ONLINE_ONLY, "when learning offline"),
         (
             bool(config.data) and not (config.domain or config.env),
-            ("eval.every", "eval.video", "envs"),
+            ("eval.every", "eval.video", "envs", "env_"),
             "without an environment",
         ),
         (not config.data, ("offline.",), "without --data"),

@@ -90,11 +90,13 @@ def _entries(node: yaml.Node, path: Path, prefix: str = "") -> Iterator[tuple[st
         origin = _place(path, key)
         if not isinstance(key, yaml.ScalarNode):
             raise UserError(f"{origin}: a key must be a name")
-        name = prefix + key.value.replace("-", "_")
+        name = prefix + key.value.replace("-", "_").replace("env.", "env_")
         if name in seen:
             raise UserError(f"{origin}: {name} is given twice")
         seen.add(name)
-        if name not in SECTIONS:
+        if name == "env_kwargs" and isinstance(value, yaml.MappingNode):
+            yield name, Setting(yaml.serialize(value), origin)
+        elif name not in SECTIONS:
             yield name, Setting(_value(value, f"{origin}: {name}"), origin)
         elif isinstance(value, yaml.MappingNode):
             yield from _entries(value, path, f"{name}.")
@@ -106,7 +108,7 @@ def _value(node: yaml.Node, label: str) -> Any:
     if isinstance(node, yaml.ScalarNode):
         return None if _is_null(node) else node.value
     if isinstance(node, yaml.MappingNode):
-        return {}  # No setting takes a mapping; the schema says what is wrong with this key.
+        return {}  # No other setting takes a mapping; the schema says what is wrong with this key.
     if not all(isinstance(item, yaml.ScalarNode) for item in node.value):
         raise UserError(f"{label} holds a nested list or mapping")
     return [item.value for item in node.value]

@@ -94,6 +94,7 @@ def config(stored: Values) -> Values:
     values = dict(stored)
     if "runtime.compile" in values and "seed" in values:  # a run's own, not a file of overrides
         values = _FORMER | values
+        values["pinned.one_part"] = not values.get("domain")
         on_states = values.get("observation") == "state"
         if on_states or _needs_no_padding(values):
             values["encoder.whole_frame"] = True

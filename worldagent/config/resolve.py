@@ -1,8 +1,8 @@
 """Every default that the schema cannot state, because it follows from something else.
 
-`resolve` lays them over the schema's own, and later ones win: those for learning from data, the
-initial run's settings, what the user chose, and what the data says. The task's protocol fills in
-what is then still unset.
+`inherit` lays them over the schema's own, and later ones win: those for learning from data, the
+initial run's settings, what the user chose, and what the data says. The task's protocol, or what a
+survey found of a user's environment, fills in what is then still unset.
 """
 
 import math
@@ -46,6 +46,31 @@ ONLINE_UPDATES = 30_000  # over which the learning rate falls
 OFFLINE_UPDATES = 5000
 # Ten times any action repeat above divides 400, so round numbers of env steps are met exactly.
 CONTROL_SUITE_ENVS = 10
+RANDOM_AGENT_STEPS = 1000
+EVAL_EVERY = 50_000
+
+LONG_EPISODE = 1000  # env steps, assumed where the length is not known
+# From pixels, less time than this between frames shows too little motion.
+SECONDS_PER_FRAME = 0.04
+MAX_OWN_REPEAT = 4
+MIN_DECISIONS = 100  # that a repeat leaves to an episode
+
+
+class ByEpisode(NamedTuple):
+    """A default in proportion to an episode's agent steps, within bounds."""
+
+    factor: float
+    least: int
+    most: int
+
+    def of(self, config: Config) -> int:
+        agent_steps = (config.pinned.episode_steps or LONG_EPISODE) / action_repeat(config)
+        return min(max(round(self.factor * agent_steps), self.least), self.most)
+
+
+HORIZON = ByEpisode(0.2, 20, 100)  # 1 / (1 - discount), after TD-MPC2's rule
+RANDOM_START = ByEpisode(5, 500, 2500)
+UPDATES = {"state": ByEpisode(40, 4000, 40_000), "pixels": ByEpisode(120, 8000, 30_000)}
 
 # Offline, intervals and schedules count updates.
 OFFLINE_DEFAULTS = {
@@ -65,6 +90,7 @@ SEARCH_DEFAULTS = {
 }
 
 TASK = ("domain", "task", "env")
+ENV_OPTIONS = ("env_kwargs", "env_wrappers")
 _SET_BY_PROTOCOL = ("action_repeat", "pixels.camera", "pixels.zoom", "sac.discount")
 
 
@@ -78,13 +104,13 @@ class Recorded(NamedTuple):
     usual_repeat: int | None  # of published data in their layout
 
 
-def resolve(
+def inherit(
     config: Config,
     initial: Config | None = None,
     recorded: Recorded | None = None,
     say: Callable[[str], None] = notify,
 ) -> Config:
-    """Write all defaults down, so that no stored config depends on them. Twice is as once."""
+    """With the settings that were left to its sources."""
     given = given_values(config)
     values: Values = dict(
         OFFLINE_DEFAULTS if config.data else PREFILL_DEFAULTS if config.replay.prefill else {}
@@ -99,12 +125,24 @@ def resolve(
         values |= assumed | _from_recording(recorded, given)
         values |= _frame_size(recorded, values) | _replay_for(recorded, config)
     config = replace(Config(logdir=config.logdir), values)
+    if config.protocol == asked_protocol:
+        return config
+    # How data is assumed to be filmed says nothing of how to learn from it.
+    return replace(
+        config, {"sac.discount": discount(replace(config, {"protocol": asked_protocol}))}
+    )
+
+
+def resolve(config: Config) -> Config:
+    """Write all defaults down, so that no stored config depends on them. Twice is as once."""
+    config = inherit(config)
     filled = {
         "action_repeat": action_repeat(config),
         "envs": env_count(config),
         "steps": step_budget(config),
-        # How data is assumed to be filmed says nothing of how to learn from it.
-        "sac.discount": discount(replace(config, {"protocol": asked_protocol})),
+        "explore.random_agent_steps": random_agent_steps(config),
+        "eval.every": eval_every(config),
+        "sac.discount": discount(config),
         "pixels.zoom": zoom(config),
     }
     if config.domain:
@@ -153,7 +191,25 @@ def eval_env_count(config: Config) -> int:
 
 
 def action_repeat(config: Config) -> int:
-    return config.action_repeat or _protocol(config).action_repeat
+    pinned = config.pinned
+    if config.action_repeat or not (is_surveyed(config) and config.observation == "pixels"):
+        return config.action_repeat or _protocol(config).action_repeat
+    by_pace = round(SECONDS_PER_FRAME * (pinned.steps_per_second or 0))
+    return max(1, min(by_pace, MAX_OWN_REPEAT, (pinned.episode_steps or 0) // MIN_DECISIONS))
+
+
+def is_surveyed(config: Config) -> bool:
+    return bool(config.pinned.episode_steps) and not (config.domain or config.data)
+
+
+def random_agent_steps(config: Config) -> int:
+    if config.explore.random_agent_steps is not None:
+        return config.explore.random_agent_steps
+    return RANDOM_START.of(config) if is_surveyed(config) else RANDOM_AGENT_STEPS
+
+
+def eval_every(config: Config) -> int:
+    return config.eval.every or (_usual_steps(config) // 10 if is_surveyed(config) else EVAL_EVERY)
 
 
 def agent_steps_per_update(config: Config) -> int:
@@ -164,9 +220,12 @@ def agent_steps_per_update(config: Config) -> int:
 def step_budget(config: Config) -> int | None:
     if config.steps or config.minutes:
         return config.steps
-    if config.data:
-        return OFFLINE_UPDATES
-    return ONLINE_UPDATES * agent_steps_per_update(config) * action_repeat(config)
+    return OFFLINE_UPDATES if config.data else _usual_steps(config)
+
+
+def _usual_steps(config: Config) -> int:
+    updates = UPDATES[config.observation].of(config) if is_surveyed(config) else ONLINE_UPDATES
+    return updates * agent_steps_per_update(config) * action_repeat(config)
 
 
 def discount(config: Config) -> Schedule:
@@ -176,6 +235,8 @@ def discount(config: Config) -> Schedule:
         return PUBLISHED_DISCOUNT
     if config.domain and not config.data:
         return TUNED_DISCOUNT
+    if is_surveyed(config):
+        return round(1 - 1 / HORIZON.of(config), 4)
     # Offline, a domain only says where to evaluate, which must not change what is learned.
     repeat = config.action_repeat or 1
     return 0.99 if repeat < 4 else 0.985 if repeat < 8 else 0.97
@@ -239,6 +300,10 @@ def _from_recording(recorded: Recorded, given: Values) -> Values:
     )
     if recorded_task and asked_task and recorded_task != asked_task:
         raise UserError(f"{recorded.path} was recorded on {recorded_task}, not {asked_task}")
+    for name in ENV_OPTIONS:
+        theirs, ours = found.pop(name, None) or None, given.get(name) or None
+        if "env" in found and "env" in given and theirs != ours:
+            raise UserError(f"{recorded.path} was recorded with {name} {theirs}, not {ours}")
     # Only a user's flags ask for a simulator.
     left_out = TASK if "domain" in given else (*TASK, "distract")
     found = {name: value for name, value in found.items() if not name.startswith(left_out)}

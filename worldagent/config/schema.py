@@ -11,12 +11,14 @@ from worldagent.config.fields import (
     Fraction,
     FractionSchedule,
     Horizon,
+    KeywordArguments,
     OneOrMany,
     PathText,
     Section,
     Weight,
     Whole,
     Width,
+    WrapperName,
     built_in_or_own,
     schedule_within,
     with_unset,
@@ -24,6 +26,8 @@ from worldagent.config.fields import (
 )
 from worldagent.config.schedule import Schedule, extremes
 
+# The names by which an environment's `info` says that an episode has succeeded.
+SUCCESS = ("is_success", "success")
 POLICIES = ("actor", "planner")
 PolicyName = Annotated[str, built_in_or_own(*POLICIES)]
 EncoderName = Annotated[str, built_in_or_own("merging", "patches", "plain", "resnet", "palette")]
@@ -57,7 +61,8 @@ class PixelsConfig(Section):
     zoom: Annotated[float, Field(ge=0.25, le=4)] | None = None
     """Magnification of that camera. Unset: from the protocol."""
     source: str = "auto"
-    """A Gymnasium env's pixels: auto, render, or a key of its Dict observation."""
+    """A Gymnasium env's pixels. auto: its observation's images or, with none, render. With render
+    or the name of one image, the agent sees only that and any `parts`."""
 
 
 class DistractionConfig(Section):
@@ -111,8 +116,9 @@ class TrainingConfig(Section):
 
 
 class ExploreConfig(Section):
-    random_agent_steps: CountOrZero = 1000
-    """Agent steps of random actions, before the first update."""
+    random_agent_steps: CountOrZero | None = None
+    """Agent steps of random actions, before the first update. Unset: 1,000 on dm_control, and
+    otherwise from the episodes' length."""
     policy: PolicyName = "actor"
     """What collects experience: actor, planner or module:Class."""
     noise: Annotated[Schedule, schedule_within(0, 2)] = 0.0
@@ -162,11 +168,14 @@ class SacConfig(Section):
     hidden_size: Width = 128
     """Width of the actor and of each critic."""
     discount: Annotated[Schedule, schedule_within(0, 0.9999)] | None = None
-    """Per agent step. Unset: from the protocol and the action repeat. Takes a schedule."""
+    """Per agent step. Unset: from the protocol or the episodes' length. Takes a schedule."""
     n_step: Horizon = 3
     """Longest run of real rewards in a critic's target."""
     target_entropy: Annotated[Schedule, schedule_within(-10, 0.69)] = -1.0
-    """Per action dimension. Takes a schedule."""
+    """Per action dimension. Discrete actions keep the share exp(this) / 2 of their largest
+    entropy. Takes a schedule."""
+    distribution: Literal["normal", "beta"] = "normal"
+    """The actor's, over actions in a Box: a squashed normal, or a Beta."""
 
 
 class ImaginationConfig(Section):
@@ -227,14 +236,17 @@ class SearchConfig(Section):
 
 
 class EvalConfig(Section):
-    every: Count = 50_000
-    """Env steps between evaluations."""
+    every: Count | None = None
+    """Env steps between evaluations. Unset: 50,000 on dm_control, and otherwise a tenth of the
+    default budget."""
     episodes: Count = 10
     """Episodes in an evaluation."""
     policy: PolicyName = "actor"
     """What acts in evaluations and in `worldagent.load`: actor, planner or module:Class."""
     video: bool = True
     """Record each evaluation's first episode."""
+    same_env: bool = False
+    """Make no second instance of a Gymnasium env, and evaluate between the training episodes."""
 
 
 class LogConfig(Section):
@@ -261,6 +273,12 @@ class PinnedConfig(Section):
 
     whole_frame: bool = True
     """Pad a frame whose side does not suit the encoder, which would else miss its last pixels."""
+    one_part: bool = False
+    """Read one image or else the state, as format 1 did, and scale images by their widest range."""
+    episode_steps: Count | None = None
+    """Of a Gymnasium env that is trained in, as found at the start. Defaults follow from it."""
+    steps_per_second: Annotated[float, Field(gt=0)] | None = None
+    """Of such an env, in simulated time."""
     bins: Annotated[int, Field(ge=16, le=1024), Whole] = 96
     """Bins of the critics' value distribution."""
     coarse_size: Width = 32
@@ -303,7 +321,15 @@ class Config(Section):
     task: str | None = None
     """dm_control task, such as run."""
     env: str | None = None
-    """Gymnasium ID, or module:ID."""
+    """Gymnasium ID, or module:ID. Without a version, the newest."""
+    env_kwargs: KeywordArguments = None
+    """Arguments for the env's constructor, such as '{"continuous": true}'."""
+    env_wrappers: Annotated[tuple[WrapperName, ...], OneOrMany] = ()
+    """Gymnasium wrappers, innermost first, each as module:Class or 'module:Class {key: 1}'."""
+    env_workers: bool = False
+    """Step each of several Gymnasium envs in a process of its own. For slow ones."""
+    parts: Annotated[tuple[str, ...], OneOrMany] = ()
+    """Entries of a Dict or Tuple observation to learn from, such as robot.joints. Unset: all."""
     data: PathText | None = None
     """Recorded episodes to learn from offline. Steps and schedules then count updates."""
     init: PathText | None = None
@@ -315,13 +341,14 @@ class Config(Section):
     protocol: Literal["tuned", "published"] = "tuned"
     """dm_control's action repeats, cameras and discounts: ours, or the literature's."""
     action_repeat: Annotated[int, Field(ge=1, le=1000), Whole] | None = None
-    """Env steps per agent step. Unset: from the protocol, and 1 for Gymnasium envs."""
+    """Env steps per agent step. Unset: from the protocol, or from a Gymnasium env's pace."""
     envs: Annotated[int, Field(ge=1, le=256), Whole] | None = None
     """Environments that are stepped side by side. Unset: 10 for dm_control, and otherwise 1."""
     time_limit: Count = 10_000
     """Env steps after which an episode is cut, if the env has not ended it."""
     steps: Count | None = None
-    """Budget in env steps. With neither budget: those of 30,000 updates; offline 5,000 updates."""
+    """Budget in env steps. With neither budget: those of 30,000 updates on dm_control, and else
+    from the episodes' length; offline 5,000 updates."""
     minutes: Annotated[float, Field(gt=0)] | None = None
     """Budget in wall-clock minutes, start-up included."""
     seed: CountOrZero = 0
@@ -370,6 +397,8 @@ class Config(Section):
     def _check_agreement(self) -> Self:
         if self.env and (self.domain or self.task):
             raise ValueError("give either domain and task, or env, not both")
+        if self.domain and (self.env_kwargs or self.env_wrappers or self.parts):
+            raise ValueError("env_kwargs, env_wrappers and parts are for Gymnasium envs")
         if self.distract != "none" and not (self.domain and self.observation == "pixels"):
             raise ValueError("distract needs the pixels of a dm_control task")
         if self.sac.n_step > self.model.horizon:

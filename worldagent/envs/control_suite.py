@@ -13,7 +13,7 @@ from dm_control.rl.control import PhysicsError
 from gymnasium.spaces import Box
 
 from worldagent.envs.distractions import Distractions
-from worldagent.envs.environments import Reader, resize
+from worldagent.envs.images import resize
 from worldagent.errors import RunError, UserError, unknown
 from worldagent.types import Picture
 
@@ -151,10 +151,6 @@ class ControlSuiteEnv(gymnasium.Env[None, np.ndarray]):
         if self._distractions and self._distractions.backgrounds:
             truth["background"] = resize(self._distractions.background, THUMBNAIL_SIZE).ravel()
         return truth
-
-    def reader(self, picture: Picture | None) -> Reader:
-        """Of pixels or, with no picture, of the state."""
-        return lambda _: self.look(picture) if picture else self.state()
 
     def look(self, picture: Picture) -> np.ndarray:
         host = self._host

@@ -1,184 +1,204 @@
-"""Users' own environments: made by ID or by function, checked, and read part by part."""
+"""Users' own environments: made by ID or by function, and checked at every call."""
 
 import inspect
+import json
+import math
 import os
-from typing import Any, TypeGuard
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
-from gymnasium.spaces import Box
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from gymnasium.vector import VectorEnv
 
 from worldagent import plugins
-from worldagent.envs.environments import AnyEnv, Reader
+from worldagent.config.fields import split_wrapper
+from worldagent.config.schema import Config
+from worldagent.envs.environments import AnyEnv
+from worldagent.envs.opengl import choose_renderer, separate_gl_contexts
 from worldagent.errors import UserError, first_line, unknown
+
+EnvFunction = Callable[[], Any]
+OwnEnv = AnyEnv | VectorEnv[Any, Any, Any]
 
 OLD_API = (
     "the environment follows the old gym API; wrap it with shimmy (pip install shimmy): "
     "shimmy.GymV21CompatibilityV0(env=env), or GymV26CompatibilityV0 for gym 0.26"
 )
+_OURS = str(Path(__file__).parents[1]) + os.sep
+_LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
 
-MIN_SIDE = 5
-MAX_CHANNELS = 4
+
+@contextmanager
+def users_code() -> Iterator[None]:
+    """Names the line that raised: the last of the user's own or, with none, of a library's."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise UserError(first_line(error)) from None
+    except Exception as error:
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        if "values to unpack" in cause and "expected 5" in cause:
+            raise UserError(f"step() must return five values. Otherwise, {OLD_API}") from error
+        if "must inherit from the gymnasium.Env" in cause:
+            raise UserError(OLD_API) from error
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [each for each in frames if not each.filename.startswith(_OURS)]
+        own = [each for each in theirs if not each.filename.startswith(_LIBRARIES)]
+        frame = (own or theirs or frames)[-1]
+        place = f"{Path(frame.filename).name}, line {frame.lineno}: {frame.line}"
+        raise UserError(f"the environment raised {cause} ({place})") from error
 
 
-def make_by_id(name: str) -> gymnasium.Env[Any, Any]:
-    """From `ID` or `module:ID`, able to render where the env can."""
-    module, _, env_id = name.rpartition(":")
+def full_id(name: str) -> str:
+    """`ID` or `module:ID`, with the newest version if it has none. The module is imported."""
+    module, colon, env_id = name.rpartition(":")
     if module:
-        plugins.import_module(module)
+        with users_code():
+            plugins.import_module(module)
+    if env_id not in gymnasium.registry:
+        try:
+            namespace, bare, version = parse_env_id(env_id)
+        except gymnasium.error.Error:
+            raise unknown("env", env_id, gymnasium.registry) from None
+        if version is not None or (newest := find_highest_version(namespace, bare)) is None:
+            raise unknown("env", env_id, gymnasium.registry)
+        env_id = get_env_id(namespace, bare, newest)
+    return module + colon + env_id
+
+
+def open_env(config: Config, env_fn: EnvFunction | None) -> OwnEnv:
+    """One instance, inside the wrappers that the config names."""
+    if env_fn and config.env_kwargs:
+        raise UserError("env_kwargs are for an env that is named by its ID; pass them in env_fn")
+    choose_renderer()  # It may be built on MuJoCo.
+    with users_code():
+        env = env_fn() if env_fn else _make_by_id(config)
+    separate_gl_contexts()
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        looks_like_gym = hasattr(env, "step") and hasattr(env, "action_space")
+        raise UserError(OLD_API if looks_like_gym else f"expected a gymnasium.Env, got {env!r:.80}")
+    try:
+        for wrapper in config.env_wrappers:
+            env = _wrap(env, *split_wrapper(wrapper))
+        return env if isinstance(env, VectorEnv) else CheckedEnv(env)
+    except BaseException:
+        env.close()
+        raise
+
+
+def _make_by_id(config: Config) -> AnyEnv:
+    """Able to render where the env can."""
+    env_id = full_id(str(config.env)).rpartition(":")[2]
     # Environments drawn with pygame would otherwise greet, and look for speakers and a screen.
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if not os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    if env_id not in gymnasium.registry:
-        raise unknown("env", env_id, gymnasium.registry)
+    kwargs = {"disable_env_checker": True} | json.loads(config.env_kwargs or "{}")
     try:
-        env = gymnasium.make(env_id, disable_env_checker=True)
-        if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
+        env = gymnasium.make(env_id, **kwargs)
+        can_render = "rgb_array" in env.metadata.get("render_modes", ())
+        if can_render and env.render_mode is None and "render_mode" not in kwargs:
             env.close()
-            env = gymnasium.make(env_id, disable_env_checker=True, render_mode="rgb_array")
+            env = gymnasium.make(env_id, render_mode="rgb_array", **kwargs)
     except (gymnasium.error.Error, ImportError) as error:
         raise UserError(f"cannot make {env_id}: {first_line(error)}") from None
     except TypeError as error:
-        raise UserError(OLD_API if "gymnasium.Env" in str(error) else first_line(error)) from error
-    return env
-
-
-def check_api(env: Any) -> gymnasium.Env[Any, Any]:
-    """Try one reset and one step, so that an env of another API fails here and by name."""
-    if not isinstance(env, gymnasium.Env):
-        looks_like_gym = hasattr(env, "step") and hasattr(env, "action_space")
-        raise UserError(OLD_API if looks_like_gym else f"expected a gymnasium.Env, got {env!r:.80}")
-    for name in ("observation_space", "action_space"):
-        if not isinstance(getattr(env, name, None), gymnasium.Space):
-            raise UserError(f"the environment's {name} is not a Gymnasium space")
-    parameters = inspect.signature(env.unwrapped.reset).parameters.values()
-    names = {parameter.name for parameter in parameters}
-    if not {"seed", "options"} <= names and all(p.kind != p.VAR_KEYWORD for p in parameters):
-        raise UserError(f"reset() must take seed and options. Otherwise, {OLD_API}")
-    first = env.reset(seed=0)
-    if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
-        raise UserError(f"reset() must return (observation, info). Otherwise, {OLD_API}")
-    env.action_space.seed(0)
-    try:
-        _, _, _, _, _ = env.step(env.action_space.sample())
-    except ValueError as error:
-        if "values to unpack" not in str(error):
+        if "__init__() " not in str(error):
             raise
-        raise UserError(f"step() must return five values. Otherwise, {OLD_API}") from None
+        cause = first_line(error).partition(" was raised from")[0]
+        raise UserError(f"cannot make {env_id}: {cause}; see env_kwargs") from error
     return env
 
 
-def frame_reader(env: AnyEnv, choice: str) -> Reader:
-    """Where a Gymnasium env's pixels come from. `choice` is the setting pixels.source."""
-    space = env.observation_space
-    entries = space.spaces if isinstance(space, spaces.Dict) else {}
-    images = {key: entry for key, entry in entries.items() if is_image(entry)}
-    if choice == "auto" and is_image(space):
-        return ImageReader(space)
-    if choice == "auto" and len(images) > 1:
-        raise UserError(
-            f"the observation has several images; set pixels.source to one of {list(images)}"
-        )
-    key = next(iter(images), "render") if choice == "auto" else choice
-    if key in images:
-        return ImageReader(images[key], key)
-    if key != "render":
-        raise unknown("pixels.source", key, ["auto", "render", *images])
-    if env.render_mode != "rgb_array":
-        raise UserError(
-            f"there are no pixels: the observation space {space} holds no image and render_mode "
-            'is not "rgb_array"; to learn from states, set observation to state'
-        )
-    return lambda _: rendered_frame(env)
-
-
-def state_reader(env: AnyEnv) -> Reader:
-    """float32 [size]: the observation, flattened. A Dict's images are left out."""
-    space = env.observation_space
-    if isinstance(space, spaces.Dict):
-        space = spaces.Dict({key: part for key, part in space.items() if not _is_picture(part)})
-    if _is_picture(space) or not space.is_np_flattenable or not spaces.flatdim(space):
-        raise UserError(
-            f"the observation space {env.observation_space} holds no state of a fixed size; "
-            "to learn from images, set observation to pixels"
-        )
-    size = spaces.flatdim(space)
-
-    def read(observation: Any) -> np.ndarray:
+def _wrap(env: Any, name: str, kwargs: dict[str, Any]) -> Any:
+    base = gymnasium.vector.VectorWrapper if isinstance(env, VectorEnv) else gymnasium.Wrapper
+    with users_code():
+        plugins.import_module(name.partition(":")[0])
+        wrapper = plugins.find(name, base)
         try:
-            state = np.array(spaces.flatten(space, observation), np.float32)
-        except (LookupError, TypeError, ValueError, AssertionError) as error:
-            raise UserError(f"an observation does not fit {space}: {first_line(error)}") from None
-        if state.shape != (size,):
-            raise UserError(f"the environment gave {state.size} values for the space {space}")
-        if not np.isfinite(state).all():
-            raise UserError("the environment gave an observation that is not finite")
-        return state
-
-    return read
+            inspect.signature(wrapper).bind(env, **kwargs)
+        except TypeError as error:
+            raise UserError(f'{name}: {error}; write arguments as "{name} {{key: 1}}"') from None
+        return wrapper(env, **kwargs)
 
 
-class ImageReader:
-    """Turns values of an image space into uint8 [H, W, C], scaled by the declared range.
+class CheckedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gives plain values where an env means them, and otherwise says what is wrong."""
 
-    With a `key`, it takes the image from that entry of a Dict observation.
-    """
+    def __init__(self, env: AnyEnv) -> None:
+        super().__init__(env)
+        self._is_closed = False
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, name, None), gymnasium.Space):
+                raise UserError(f"the environment's {name} is not a Gymnasium space")
+        while isinstance(env, gymnasium.Wrapper):
+            _check_reset(env, "write reset(self, **kwargs), and pass them on to self.env.reset")
+            env = env.env
+        _check_reset(env, f"write reset(self, *, seed=None, options=None). Otherwise, {OLD_API}")
 
-    def __init__(self, space: Box, key: str | None = None) -> None:
-        if not space.is_bounded():
-            raise UserError(
-                f"the image space {space} is unbounded; declare its range, such as 0 to 1"
-            )
-        self._space, self._key = space, key
-        self._low, self._high = float(space.low.min()), float(space.high.max())
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        with users_code():
+            first = self.env.reset(seed=seed, options=options)
+        if not (isinstance(first, tuple) and len(first) == 2):
+            raise UserError(f"reset() must return (observation, info). Otherwise, {OLD_API}")
+        return first[0], checked_info(first[1])
 
-    def __call__(self, value: Any) -> np.ndarray:
-        space, span = self._space, self._high - self._low
-        try:
-            image = np.asarray(value if self._key is None else value[self._key])
-        except (LookupError, TypeError, ValueError):
-            wanted = space if self._key is None else f"a Dict with the image {self._key!r}"
-            raise UserError(f"the environment gave a {type(value).__name__} for {wanted}") from None
-        if image.shape != space.shape:
-            raise UserError(f"the environment gave an image of shape {image.shape} for {space}")
-        if space.dtype == np.uint8 and np.issubdtype(image.dtype, np.floating):
-            raise UserError(f"the environment gave a {image.dtype} image for {space}")
-        if not (image.dtype == np.uint8 and (self._low, self._high) == (0, 255)):
-            unit = (image.astype(np.float32) - self._low) / span
-            if not -0.01 <= unit.min() <= unit.max() <= 1.01:
-                found = f"{image.min():g} to {image.max():g}"
-                raise UserError(f"the environment gave pixels from {found} for {space}")
-            image = (255 * unit.clip(0, 1)).round().astype(np.uint8)
-        return _to_channels_last(image)
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        with users_code():
+            outcome = self.env.step(action)
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
+            raise UserError(f"step() must return five values. Otherwise, {OLD_API}")
+        obs, reward, terminated, truncated, info = outcome
+        ends = bool(one_number(terminated, "terminated")), bool(one_number(truncated, "truncated"))
+        return obs, one_number(reward, "reward"), *ends, checked_info(info)
 
+    def render(self) -> Any:
+        with users_code():
+            return self.env.render()
 
-def rendered_frame(env: gymnasium.Env[Any, Any]) -> np.ndarray:
-    """`render()` as uint8 [H, W, C]."""
-    if isinstance(drawn := env.render(), tuple):
-        raise UserError("render() gave a tuple, not a uint8 image")
-    frame = np.asarray(drawn)
-    if frame.dtype != np.uint8 or frame.ndim not in (2, 3):
-        raise UserError(f"render() gave {frame.dtype} of shape {frame.shape}, not a uint8 image")
-    return _to_channels_last(frame)[..., :3]
-
-
-def is_image(space: gymnasium.Space[Any]) -> TypeGuard[Box]:
-    """[H, W], [H, W, C] or [C, H, W]."""
-    if not isinstance(space, Box) or len(space.shape) not in (2, 3):
-        return False
-    shape = _to_channels_last(np.empty(space.shape, bool)).shape
-    return min(shape[:2]) >= MIN_SIDE and shape[2] <= MAX_CHANNELS
+    def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            with users_code():
+                self.env.close()
 
 
-def _is_picture(space: gymnasium.Space[Any]) -> bool:
-    """A matrix of floats may be a grey image, but where states are asked for it is a state."""
-    return is_image(space) and (len(space.shape) == 3 or space.dtype == np.uint8)
+def _check_reset(env: AnyEnv, mend: str) -> None:
+    try:
+        inspect.signature(env.reset).bind(seed=0, options=None)
+    except TypeError:
+        name = type(env).__name__
+        raise UserError(f"{name}.reset() must take seed and options: {mend}") from None
 
 
-def _to_channels_last(image: np.ndarray) -> np.ndarray:
-    if image.ndim == 2:
-        return image[..., None]
-    return image if image.shape[-1] <= MAX_CHANNELS else image.transpose(1, 2, 0)
+def one_number(value: Any, what: str) -> float:
+    """From a scalar, or an array or tensor that holds one."""
+    try:
+        number = float(value.item() if hasattr(value, "item") else np.asarray(value).item())
+    except (ValueError, TypeError, RuntimeError):
+        raise UserError(
+            f"step() gave {value!r:.60} as its {what}, which must be one number; "
+            "combine several in the environment or in a wrapper"
+        ) from None
+    if not math.fabs(number) < 1e30:
+        raise UserError(f"the environment gave a {what} of {number}; it must be finite")
+    return number
+
+
+def checked_info(info: Any) -> dict[str, Any]:
+    if info is None:
+        return {}
+    if not isinstance(info, Mapping):
+        raise UserError(f"the environment's info is a {type(info).__name__}; return a dict")
+    return dict(info)

@@ -1,29 +1,40 @@
 """From a config to environments."""
 
-from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
 
 from worldagent import plugins
-from worldagent.config.resolve import action_repeat, camera, render_size, zoom
+from worldagent.config.fields import split_wrapper
+from worldagent.config.resolve import LONG_EPISODE, action_repeat, camera, render_size, zoom
 from worldagent.config.schema import Config
+from worldagent.config.settings import replace
 from worldagent.envs.environments import AgentEnv, AnyEnv, Environments
-from worldagent.envs.gymnasium_envs import (
-    check_api,
-    frame_reader,
-    make_by_id,
-    rendered_frame,
-    state_reader,
-)
-from worldagent.envs.opengl import choose_renderer, require_renderer, separate_gl_contexts
+from worldagent.envs.gymnasium_envs import EnvFunction, OwnEnv, open_env
+from worldagent.envs.opengl import choose_renderer, require_renderer
+from worldagent.envs.senses import Senses
+from worldagent.envs.vector import VectorEnvironments
+from worldagent.envs.workers import WorkerEnvironments
 from worldagent.errors import UserError, first_line
 from worldagent.types import IMAGE, STATE, Picture
 
-EnvFunction = Callable[[], Any]
+SURVEY_STEPS = 500
 QUICK_VIDEO = Picture(192, plain=True)
 FINE_VIDEO = Picture(480, plain=False)
+
+
+def check_named(config: Config, env_fn: EnvFunction | None) -> None:
+    if env_fn and (config.domain or config.task or config.env):
+        raise UserError("give either env_fn or a config that names an environment, not both")
+    if not (env_fn or config.domain or config.env):
+        raise UserError(
+            "name an environment: --domain and --task, or --env; in Python, pass env_fn"
+        )
 
 
 def make_environments(
@@ -33,30 +44,75 @@ def make_environments(
     video: Picture = QUICK_VIDEO,
     *,
     held_out: bool = False,
+    first: OwnEnv | None = None,
 ) -> Environments:
     """`video` is what dm_control's `render()` draws; the observations do not depend on it.
 
-    `held_out` chooses the backgrounds that training never shows.
+    `held_out` chooses the backgrounds that training never shows. `first` is open already.
     """
-    if env_fn and (config.domain or config.task or config.env):
-        raise UserError("give either env_fn or a config that names an environment, not both")
-    if not (env_fn or config.domain or config.env):
-        raise UserError(
-            "name an environment: --domain and --task, or --env; in Python, pass env_fn"
-        )
-    choose_renderer()  # A user's env may be built on MuJoCo too.
+    check_named(config, env_fn)
+    choose_renderer()
     if config.domain:  # Every reward of its tasks lies in [0, 1].
         members = _control_suite(config, config.domain, count, video, held_out)
         return Environments(members, reward_bound=float(action_repeat(config)))
-    try:
-        return Environments([_own(config, env_fn) for _ in range(count)])
-    except gymnasium.error.DependencyNotInstalled as error:
-        raise UserError(first_line(error)) from None
+    if config.env_workers and count > 1:
+        if first is not None:
+            first.close()
+        return WorkerEnvironments(partial(make_environments, config, 1, env_fn), count)
+    with ExitStack() as if_refused:
+        opened = [open_env(config, env_fn) if first is None else first]
+        if_refused.callback(opened[0].close)
+        while len(opened) < count and not isinstance(opened[0], VectorEnv):
+            opened.append(open_env(config, env_fn))
+            if_refused.callback(opened[-1].close)
+        envs = _side_by_side(opened, config)
+        if_refused.pop_all()
+    return envs
+
+
+def _side_by_side(opened: list[Any], config: Config) -> Environments:
+    if isinstance(first := opened[0], VectorEnv):
+        return VectorEnvironments(first, config)
+    if len({id(env.unwrapped) for env in opened}) < len(opened):
+        raise UserError("with several envs, env_fn must make a new environment each time")
+    senses = Senses.of(first.observation_space, config, can_render=first.render_mode == "rgb_array")
+    members = [AgentEnv(env, partial(senses.read, render=env.render), config) for env in opened]
+    return Environments(members, senses)
+
+
+def survey(env: OwnEnv, config: Config) -> Config:
+    """With what the defaults need to know of a user's environment."""
+    envs = _side_by_side([env], replace(config, {"action_repeat": 1}))
+    length = (env.spec and env.spec.max_episode_steps) or _episode_length(envs)
+    facts: dict[str, Any] = {
+        "pinned.episode_steps": min(length, config.time_limit),
+        "pinned.steps_per_second": envs.fps,
+    }
+    if isinstance(env, VectorEnv):
+        if config.envs not in (None, len(envs)):
+            raise UserError(f"envs is {config.envs}, but the vector environment has {len(envs)}")
+        facts |= {"envs": len(envs), "action_repeat": config.action_repeat or 1}
+    return replace(config, facts)
+
+
+def _episode_length(envs: Environments) -> int:
+    """Under the neutral action. An episode that ends in a terminal state might have lasted long."""
+    envs.reset(0, seed=0)
+    for env_steps in range(1, SURVEY_STEPS + 1):
+        outcome = envs.step({0: np.zeros(envs.spec.actions.size)})[0]
+        if outcome.over:
+            return LONG_EPISODE if outcome.terminal else env_steps
+    return LONG_EPISODE
 
 
 def as_gymnasium(envs: Environments) -> AnyEnv:
-    """The one member, whose observation is the array of its one part."""
-    (member,), (part,) = envs.members, envs.spec.parts
+    """The one member. Where it has one part, its observation is that part's array."""
+    if not envs.members:
+        envs.close()
+        raise UserError("env_fn made a vector environment; here it must make a single one")
+    (member,), (part, *others) = envs.members, envs.spec.parts
+    if others:
+        return member
     assert isinstance(member.observation_space, gymnasium.spaces.Dict)
     return gymnasium.wrappers.TransformObservation(
         member, itemgetter(part), member.observation_space[part]
@@ -65,19 +121,20 @@ def as_gymnasium(envs: Environments) -> AnyEnv:
 
 def announce_import(config: Config) -> None:
     """Call before making the environments of a stored run."""
-    if config.env and ":" in config.env:
-        plugins.announce(config.env.rpartition(":")[0])
+    wrappers = (split_wrapper(each)[0] for each in config.env_wrappers)
+    for module in plugins.modules_of([config.env or "", *wrappers]):
+        plugins.announce(module)
 
 
 def why_no_video(envs: Environments, config: Config) -> str | None:
-    env = envs.members[0]
     if config.domain and choose_renderer() == "off":
         return "no OpenGL back end works here (see `worldagent doctor`)"
-    if env.render_mode != "rgb_array":
+    if not envs.can_render:
         return 'the environment\'s render_mode is not "rgb_array"'
     try:
-        env.reset(seed=0)
-        rendered_frame(env)
+        envs.reset(0, seed=0)
+        envs.render()
+        envs.abandon()
     except Exception as error:  # Renderers fail in their own ways, and training needs no video.
         return first_line(error)
     return None
@@ -86,15 +143,6 @@ def why_no_video(envs: Environments, config: Config) -> str | None:
 def require_video(envs: Environments, config: Config) -> None:
     if reason := why_no_video(envs, config):
         raise UserError(f"cannot record a video: {reason}")
-
-
-def _own(config: Config, env_fn: EnvFunction | None) -> AgentEnv:
-    env = env_fn() if env_fn else make_by_id(str(config.env))
-    separate_gl_contexts()
-    check_api(env)
-    if config.observation == "state":
-        return AgentEnv(env, {STATE: state_reader(env)}, config)
-    return AgentEnv(env, {IMAGE: frame_reader(env, config.pixels.source)}, config)
 
 
 def _control_suite(
@@ -117,8 +165,11 @@ def _control_suite(
         env = ControlSuiteEnv(
             domain, str(config.task), camera(config), zoom(config), video, distractions, host
         )
-        readers = {IMAGE: env.reader(picture)} if has_pixels else {STATE: env.reader(None)}
-        return AgentEnv(env, readers, config)
+        return AgentEnv(
+            env,
+            lambda _: {IMAGE: env.look(picture)} if has_pixels else {STATE: env.state()},
+            config,
+        )
 
     first = make(None)
     return [first, *(make(first.unwrapped) for _ in range(count - 1))]

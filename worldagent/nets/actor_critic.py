@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from worldagent.actions import ActionKind, SquashedNormal
+from worldagent.actions.kind import ActionKind, Distribution
 from worldagent.nets.layers import hidden_layers
 from worldagent.types import REWARD_LIMIT
 
@@ -26,7 +26,7 @@ class Actor(nn.Module):
         output.bias.data = actions.undecided()
         self.layers = hidden_layers(latent_size, hidden_size, hidden_size).append(output)
 
-    def forward(self, latent: Tensor) -> SquashedNormal:
+    def forward(self, latent: Tensor) -> Distribution:
         return self.actions.distribution(self.layers(latent).float())
 
 
@@ -56,8 +56,8 @@ class TwinCritics(nn.Module):
         self.twins = nn.ModuleList(_critic(input_size, hidden_size, centres) for _ in range(2))
 
     def logits(self, latent: Tensor, action: Tensor) -> Tensor:
-        """[2, ..., bins]"""
-        inputs = torch.cat([latent, action], -1)
+        """[2, ..., bins]. Several actions [..., B, A] may share the latents [B, Z]."""
+        inputs = torch.cat([latent.expand(*action.shape[:-1], -1), action], -1)
         return torch.stack([critic(inputs) for critic in self.twins]).float()
 
     def forward(self, latent: Tensor, action: Tensor) -> Tensor:

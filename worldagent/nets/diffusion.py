@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from worldagent.actions import Generators, normal_rows
+from worldagent.actions.box import normal_rows
+from worldagent.actions.kind import Generators
 from worldagent.config.schema import Config
 from worldagent.nets.heads import PolicyHead
 from worldagent.nets.layers import hidden_layers

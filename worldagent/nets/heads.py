@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from worldagent.actions import Generators, log_density, unsquash
+from worldagent.actions.box import log_density, unsquash
+from worldagent.actions.kind import Generators
 from worldagent.config.schema import Config, PinnedConfig
 from worldagent.nets.layers import hidden_layers
 from worldagent.types import Gaussian

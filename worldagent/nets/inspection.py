@@ -27,14 +27,15 @@ def inspect_encoder(
     }
     encoded, images = encoder(obs), {}
     values = {"encoder/latent_mean": encoded.mean, "encoder/latent_std": encoded.log_std.exp()}
-    if IMAGE in obs:
-        reader, stack = encoder.by_name[IMAGE], obs[IMAGE][-1]
-        values |= {f"encoder/{name}": weights for name, weights in reader.named_parameters()}
+    for part in (name for name, each in obs.items() if each.ndim == 5):
+        reader, stack = encoder.by_name[part], obs[part][-1]
+        group = "encoder" + part.removeprefix(IMAGE)
+        values |= {f"{group}/{name}": weights for name, weights in reader.named_parameters()}
         for layer, maps in enumerate(reader.feature_maps(stack[None]), start=1):
-            images[f"encoder/feature_maps_{layer}"] = _mosaic(maps[0])
+            images[f"{group}/feature_maps_{layer}"] = _mosaic(maps[0])
         frames = torch.cat(list(stack), dim=1)[..., : 3 if stack.shape[-1] >= 3 else 1]
-        images["encoder/input"] = frames.repeat_interleave(4, 0).repeat_interleave(4, 1)
-        images["encoder/saliency"] = torch.from_numpy(saliency_picture(reader, stack, 256))
+        images[f"{group}/input"] = frames.repeat_interleave(4, 0).repeat_interleave(4, 1)
+        images[f"{group}/saliency"] = torch.from_numpy(saliency_picture(reader, stack, 256))
     return _to_numpy(images), _to_numpy(values)
 
 

@@ -16,7 +16,8 @@ from worldagent.data.formats.recording import (
     recording_of,
     write_recording,
 )
-from worldagent.envs.environments import Environments
+from worldagent.envs.environments import Environments, stack_observations
+from worldagent.envs.images import MAX_COLOURS
 from worldagent.envs.make import QUICK_VIDEO
 from worldagent.errors import UserError
 from worldagent.files import write_atomically
@@ -25,7 +26,7 @@ from worldagent.runs.folder import RunFolder
 from worldagent.seeds import derive_seed
 from worldagent.training.rollout import play
 from worldagent.training.trained import TrainedAgent
-from worldagent.types import Policy
+from worldagent.types import IMAGE, Observation, Policy
 
 
 def collect(
@@ -40,7 +41,7 @@ def collect(
         envs = resources.enter_context(
             closing(agent.make_environments(QUICK_VIDEO, held_out=False))
         )
-        recording = recording_of(config, envs.spec.actions.bounds)
+        recording = recording_of(config, envs.spec.actions)
         _check_folder(out, recording)
         resources.enter_context(RunFolder(out).locked())
         resources.enter_context(torch_threads(1))
@@ -49,13 +50,13 @@ def collect(
         start = 1 + max((int(number) for number in numbers if number.isdecimal()), default=-1)
         for index in range(start, start + episodes):
             seed = derive_seed(config.seed, "collected episode", index)
-            arrays = _record(envs, policy, seed, as_rendered=bool(config.domain))
+            seen, arrays = _record(envs, policy, seed, as_rendered=bool(config.domain))
             if index == start > 0:
-                _check_shape(out, arrays["image" if agent.spec.images else "observation"])
+                _check_shapes(out, seen)
             # Dreamer's loaders read the number of rows from the end of the name.
             name = f"{index:06d}-{seed}-{len(arrays['reward'])}.npz"
             with write_atomically(out / name) as file:
-                np.savez_compressed(file, allow_pickle=False, **arrays)
+                np.savez_compressed(file, allow_pickle=False, **_named(seen), **arrays)
             yield float(arrays["reward"].sum())
 
 
@@ -69,28 +70,34 @@ def _check_folder(out: Path, recording: Recording) -> None:
         raise UserError(f"{out} holds episodes whose {difference}: choose another --out")
 
 
-def _check_shape(out: Path, observations: np.ndarray) -> None:
-    if (earlier := Dataset(str(out)).observation_shape) != observations.shape[1:]:
+def _check_shapes(out: Path, seen: Observation) -> None:
+    shapes = {name: part.shape[1:] for name, part in seen.items()}
+    if (earlier := Dataset(str(out)).observation_shape) != shapes:
         raise UserError(
-            f"{out} holds observations of shape {earlier}, not {observations.shape[1:]}: "
-            "choose another --out"
+            f"{out} holds observations of shape {earlier}, not {shapes}: choose another --out"
         )
+
+
+def _named(seen: Observation) -> Observation:
+    """As Dreamer names them, where its layout can hold them."""
+    (name, part), *others = seen.items()
+    if others or (name == IMAGE and part.shape[-1] > MAX_COLOURS):
+        return {f"observation.{name}": part for name, part in seen.items()}
+    return {"image" if name == IMAGE else "observation": part}
 
 
 def _record(
     envs: Environments, policy: Policy, seed: int, *, as_rendered: bool
-) -> dict[str, np.ndarray]:
+) -> tuple[Observation, dict[str, np.ndarray]]:
     """dm_control's frames are kept as rendered, before they are averaged down."""
-    rows, (part,) = [], envs.spec.parts
+    seen, rows, images = [], [], envs.spec.images
     for _, observation, taken, outcome in play(envs, policy, [seed]):
-        seen = observation[part]
-        if part in envs.spec.images:
-            seen = envs.members[0].unscaled[part] if as_rendered else seen[-1]
-        rows.append((seen, taken, np.float32(outcome.reward), outcome.terminal))
-    seen, action, reward, terminal = map(np.stack, zip(*rows, strict=True))
+        newest = {name: part[-1] if name in images else part for name, part in observation.items()}
+        seen.append(envs.members[0].unscaled if as_rendered else newest)
+        rows.append((taken, np.float32(outcome.reward), outcome.terminal))
+    action, reward, terminal = map(np.stack, zip(*rows, strict=True))
     index = np.arange(len(rows))
-    return {
-        "image" if seen.ndim > 2 else "observation": seen,
+    return stack_observations(seen), {
         "action": action,
         "reward": reward,
         "discount": (~terminal).astype(np.float32),

@@ -10,9 +10,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from worldagent.actions import ActionKind, BoxActions
+from worldagent.actions.box import BoxActions
+from worldagent.actions.kind import ActionKind
 from worldagent.config.resolve import action_repeat, camera, render_size, task_name, zoom
 from worldagent.envs.make import QUICK_VIDEO
+from worldagent.envs.senses import Senses
 from worldagent.errors import UserError, missing_extra, notify
 from worldagent.files import write_atomically
 from worldagent.nets.networks import HeadNetworks
@@ -28,11 +30,11 @@ class ActingGraph(nn.Module):
         super().__init__()
         self.networks, self.policy = agent.networks, agent.policy()
         self.to_env = actions.as_layer()
-        (self.part,) = agent.spec.parts
+        self.parts = list(agent.spec.parts)
 
-    def forward(self, obs: Tensor) -> Tensor:
-        nothing = torch.empty(0)
-        return self.to_env(self.policy.act({self.part: obs}, Carry(nothing, {}, []), nothing)[0])
+    def forward(self, parts: list[Tensor]) -> Tensor:
+        obs, nothing = dict(zip(self.parts, parts, strict=True)), torch.empty(0)
+        return self.to_env(self.policy.act(obs, Carry(nothing, {}, []), nothing)[0])
 
 
 def export(agent: TrainedAgent, path: Path) -> None:
@@ -54,19 +56,23 @@ def export(agent: TrainedAgent, path: Path) -> None:
     actions = _with_bounds(agent)
     bounds, unit_bounds = actions.bounds, BoxActions(actions.size).limits.tolist()
     # A stored run that never met an environment may hold these bounds for want of the real ones.
-    normalised = not bounds or (bounds == unit_bounds and _knows_only_data(agent))
+    is_unit = type(actions) is BoxActions and bounds == unit_bounds
+    normalised = not bounds or (is_unit and _knows_only_data(agent))
     if normalised:
         notify("The file gives actions in [-1, 1]; map them onto any other bounds yourself.")
     # A batch of one would be taken for a constant.
-    example = torch.zeros(2, *next(iter(spec.parts.values())))
+    example = [
+        torch.zeros(2, *shape, dtype=torch.uint8 if name in spec.images else torch.float32)
+        for name, shape in spec.parts.items()
+    ]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             ActingGraph(agent, actions).eval(),
-            (example.byte() if spec.images else example,),
-            input_names=["observation"],
+            (example,),
+            input_names=list(spec.parts) if len(example) > 1 else ["observation"],
             output_names=["action"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamic_shapes=([{0: torch.export.Dim("batch")}] * len(example),),
             dynamo=True,
             verbose=False,
         )
@@ -83,6 +89,8 @@ def export(agent: TrainedAgent, path: Path) -> None:
         facts["distract"] = config.distract
     elif spec.images:
         facts["pixel_source"] = config.pixels.source
+    if spec.senses:
+        facts["input_sources"] = json.dumps(Senses.from_stored(spec.senses, config).sources)
     program.model.metadata_props.update(facts)
     for node in program.model.graph:
         node.metadata_props.clear()  # Its stack traces hold the user's paths.

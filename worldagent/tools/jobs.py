@@ -17,7 +17,7 @@ from worldagent.config.schema import Config
 from worldagent.config.settings import differences
 from worldagent.errors import UserError, first_line, missing_extra, notify
 from worldagent.runs.folder import RunFolder
-from worldagent.training.progress import STOP_SIGNALS
+from worldagent.worker import STOP_SIGNALS
 
 MAX_REQUEUES = 100
 WARNING_SECONDS = 60

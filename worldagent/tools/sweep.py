@@ -5,10 +5,11 @@ import math
 from collections import Counter
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from worldagent.actions import BoxActions
+from worldagent.actions.box import BoxActions
 from worldagent.config.idle import check_flags_act
 from worldagent.config.resolve import task_name
 from worldagent.config.schema import Config
@@ -43,6 +44,12 @@ def plan_jobs(
     if math.prod(sizes) > MAX_RUNS:
         raise UserError(f"this sweep has {math.prod(sizes):,} runs; the limit is {MAX_RUNS:,}")
     jobs, say_once = [], cache(notify)
+
+    @cache
+    def settle_once(config: Config) -> Config:
+        with ExitStack() as resources:
+            return settle(config, None, resources, say_once)[0]
+
     # Whole comparisons finish first: the earliest axis changes slowest.
     for chosen, (name, variant), values in itertools.product(
         itertools.product(*axes), (variants or {"": {}}).items(), itertools.product(*grid.values())
@@ -51,9 +58,11 @@ def plan_jobs(
         settings = (
             files | variant | flags | {k: v for each in chosen for k, v in each.items()} | point
         )
-        config = settle(validate(settings, complete=False), say_once)
-        if not (config.domain or config.env or config.data):
+        asked = validate(settings, complete=False)
+        if not (asked.domain or asked.env or asked.data or asked.init or asked.replay.prefill):
             raise UserError("name the environments: --tasks DOMAIN-TASK..., --env ID... or --data")
+        config = settle_once(asked.model_copy(update={"seed": 0}))
+        config = config.model_copy(update={"seed": asked.seed})
         parts = [name, *(f"{field}={setting.value}" for field, setting in point.items())]
         label = file_name("+".join(filter(None, parts))) or "default"
         folder = logdir / label / file_name(task_name(config)) / f"seed{config.seed}"

@@ -17,8 +17,8 @@ from worldagent.config.schema import Config
 from worldagent.errors import RunError, explaining_lack_of_memory
 from worldagent.machine import Hardware, keep_freed_memory
 from worldagent.training.compiler import compile_stages
-from worldagent.training.worker import CONTEXT, Worker, post
 from worldagent.types import Batch, Observation, Spec, StateDict
+from worldagent.worker import CONTEXT, Worker, post
 
 ALIGNMENT = 64
 SECONDS_TO_END = 3

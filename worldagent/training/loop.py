@@ -4,10 +4,17 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from worldagent.config.resolve import agent_steps_per_update, env_count, largest_discount, step_unit
+from worldagent.config.resolve import (
+    agent_steps_per_update,
+    eval_every,
+    largest_discount,
+    random_agent_steps,
+    step_unit,
+)
 from worldagent.config.schema import Config
 from worldagent.data.replay import Sampler
 from worldagent.data.store import ReplayStore
@@ -18,8 +25,11 @@ from worldagent.runs.checkpoint import Checkpoint
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.logger import Logger, LogPosition
 from worldagent.training.progress import Progress, Stopped, StopRequest
-from worldagent.training.rollout import Collector, Evaluator
+from worldagent.training.rollout import Collector, Evaluator, info_means, logged_info
 from worldagent.types import Learner, StateDict
+
+# It gets each row of metrics, and ends the run by returning False.
+Callback = Callable[[dict[str, Any]], Any]
 
 REWARD_SURVEY_EVERY = 50  # updates
 # So that a first video comes before the compiler. Compiled code rounds differently, so the switch
@@ -29,8 +39,6 @@ EAGER_UPDATES = 2400
 
 class Course(ABC):
     """What the loop advances: offline training, online training or a search."""
-
-    may_evaluate = True
 
     def __init__(self) -> None:
         self.metrics: dict[str, float] = {}  # the latest
@@ -47,6 +55,10 @@ class Course(ABC):
     @abstractmethod
     def advance(self) -> list[StateDict]:
         """Gives a row to log for each training episode that ends."""
+
+    def make_way(self) -> bool:
+        """For an evaluation that waits. Gives whether it may be played now."""
+        return True
 
     @abstractmethod
     def weights(self) -> StateDict: ...
@@ -130,8 +142,7 @@ class Online(Offline):
         super().__init__(config, agent, sampler, folder)
         self.collector = collector
         self._update_every = agent_steps_per_update(config)
-        # Two instances of a user's environment may drive one simulator, unless more are asked for.
-        self._may_share = not config.domain and env_count(config) == 1
+        self._random_agent_steps = random_agent_steps(config)
 
     @property
     def steps(self) -> int:
@@ -140,18 +151,18 @@ class Online(Offline):
     def counters(self) -> StateDict:
         return {"env_steps": self.steps, "updates": self.agent.updates}
 
-    @property
-    def may_evaluate(self) -> bool:  # type: ignore[override]
-        return not self._may_share or self.collector.is_between_episodes
+    def make_way(self) -> bool:
+        return self.collector.make_way()
 
     def advance(self) -> list[StateDict]:
-        returns, counts = self.collector.step(), self.collector.counts
-        learning_steps = counts.agent_steps - self.config.explore.random_agent_steps
+        ended, counts = self.collector.step(), self.collector.counts
+        learning_steps = counts.agent_steps - self._random_agent_steps
         while self.agent.updates < learning_steps // self._update_every:
             self.learn()
         return [
-            {"train/return": each, "train/physics_errors": counts.physics_errors}
-            for each in returns
+            {"train/return": each.earned, "train/physics_errors": counts.physics_errors}
+            | logged_info("train", info_means([each]))
+            for each in ended
         ]
 
     def training_state(self) -> StateDict:
@@ -174,7 +185,9 @@ class Loop:
         folder: RunFolder,
         progress: Progress,
         stop: StopRequest,
+        callback: Callback | None = None,
     ) -> None:
+        self._callback, self._is_called_off = callback, False
         self.config, self.course, self.evaluator = config, course, evaluator
         self.folder, self.progress, self.stop = folder, progress, stop
         self._waiting: list[StateDict] = []  # evaluations, each with the weights of its own step
@@ -239,9 +252,9 @@ class Loop:
             self._save()
 
     def _evaluate_if_due(self) -> None:
-        if self.evaluator and self._passed(self.config.eval.every, self._evaluated_at):
+        if self.evaluator and self._passed(eval_every(self.config), self._evaluated_at):
             self._book_evaluation()
-        if self.evaluator and self._waiting and self.course.may_evaluate:
+        if self.evaluator and self._waiting and self.course.make_way():
             self._evaluate(self.evaluator)
 
     def _book_evaluation(self) -> None:
@@ -265,7 +278,7 @@ class Loop:
             if verdict.frames:
                 self._logger.video(steps, verdict.frames, evaluator.envs.fps)
             self._logger.pictures(steps, verdict.images, verdict.histograms)
-            self._logger.row(steps, booked["counters"] | self._clock(), verdict.values)
+            self._row(steps, booked["counters"], verdict.values)
             self._latest_returns["eval"] = verdict.values["eval/return"]
             self._save()
             when = f"{steps:>11,} {step_unit(self.config)} {self.progress.seconds / 60:6.1f} min"
@@ -273,16 +286,20 @@ class Loop:
 
     @property
     def _is_spent(self) -> bool:
-        return bool(self.course.steps) and self.progress.budget_spent(self.course.steps)
+        steps = self.course.steps
+        return self._is_called_off or (bool(steps) and self.progress.budget_spent(steps))
 
     def _passed(self, every: int, before: int) -> bool:
         return self.course.steps // every > before // every
 
     def _log(self, values: StateDict) -> None:
-        self._logger.row(self.course.steps, self.course.counters() | self._clock(), values)
+        self._row(self.course.steps, self.course.counters(), values)
 
-    def _clock(self) -> StateDict:
-        return {"seconds": round(self.progress.seconds, 3)}
+    def _row(self, steps: int, counters: StateDict, values: StateDict) -> None:
+        counters = counters | {"seconds": round(self.progress.seconds, 3)}
+        self._logger.row(steps, counters, values)
+        if self._callback and (answer := self._callback(counters | values)) is not None:
+            self._is_called_off |= not answer
 
     def _save(self) -> None:
         state = {

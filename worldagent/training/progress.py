@@ -15,9 +15,7 @@ from tqdm import tqdm
 from worldagent.config.resolve import step_unit
 from worldagent.config.schema import Config
 from worldagent.errors import notify
-
-# Slurm warns a sweep's job with SIGUSR2.
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+from worldagent.worker import STOP_SIGNALS
 
 
 class Progress:

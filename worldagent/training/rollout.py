@@ -1,5 +1,6 @@
 """A policy in environments: collecting experience, and playing episodes that teach nothing."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
@@ -8,11 +9,11 @@ import numpy as np
 import torch
 
 from worldagent.agent.policies import NoisyPolicy, RandomPolicy, act_on_arrays
+from worldagent.config.resolve import random_agent_steps
 from worldagent.config.schedule import value_at
-from worldagent.config.schema import Config
+from worldagent.config.schema import SUCCESS, Config
 from worldagent.data.replay import Replay
 from worldagent.envs.environments import Environments, Outcome, stack_observations
-from worldagent.envs.gymnasium_envs import rendered_frame
 from worldagent.errors import UserError, notify
 from worldagent.machine import torch_threads
 from worldagent.nets.inspection import inspect_encoder
@@ -34,46 +35,105 @@ class Counts:
 
 
 @dataclass
+class Tally:
+    """Of one episode: its return, and the numbers in its `info`."""
+
+    earned: float = 0.0
+    last: dict[str, float] = field(default_factory=dict)
+    sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def add(self, outcome: Outcome) -> None:
+        self.earned += outcome.reward
+        self.last |= outcome.info
+        for name, value in outcome.info.items():
+            self.sums[name] += value
+            self.counts[name] += 1
+
+
+def info_means(tallies: Sequence[Tally]) -> dict[str, dict[str, float]]:
+    """Over episodes: of each number's last value, and of its mean within the episode."""
+    groups = {
+        "info": [each.last for each in tallies],
+        "info_mean": [{n: each.sums[n] / each.counts[n] for n in each.last} for each in tallies],
+    }
+    names = dict.fromkeys(name for each in tallies for name in each.last)
+    return {
+        group: {name: _mean_of(name, episodes) for name in names}
+        for group, episodes in groups.items()
+        if names
+    }
+
+
+def _mean_of(name: str, episodes: list[dict[str, float]]) -> float:
+    """Some environments mention success only when it happens."""
+    values = [each.get(name, 0.0) for each in episodes if name in each or name in SUCCESS]
+    return sum(values) / len(values)
+
+
+def logged_info(stage: str, means: dict[str, dict[str, float]]) -> dict[str, float]:
+    return {f"{stage}/{group}/{n}": each for group in means for n, each in means[group].items()}
+
+
+@dataclass
 class Underway:
     """An episode that has begun and not ended."""
 
     number: int
     actions: list[np.ndarray] = field(default_factory=list)
-    earned: float = 0.0
+    tally: Tally = field(default_factory=Tally)
 
 
 class Collector:
     """Steps all environments by one call of the policy, and fills replay.
 
     An episode in progress is saved as its seed and actions, and restored by acting again.
+    Environments that are lent also serve the evaluations.
     """
 
-    def __init__(self, envs: Environments, policy: Policy, replay: Replay, config: Config) -> None:
+    def __init__(
+        self,
+        envs: Environments,
+        policy: Policy,
+        replay: Replay,
+        config: Config,
+        *,
+        is_lent: bool = False,
+    ) -> None:
+        self._is_lent = is_lent
+        # Two instances of a user's environment may drive one simulator, unless more are asked for.
+        self._may_share = not config.domain and len(envs) == 1
         self.counts = Counts()
         self._envs, self._policy, self._replay = envs, policy, replay
         self._seed, self._noise = config.seed, config.explore.noise
         # A trained agent fills replay for its first update better than random actions would.
-        self._random_agent_steps = 0 if config.init else config.explore.random_agent_steps
+        self._random_agent_steps = 0 if config.init else random_agent_steps(config)
         seeds = [derive_seed(config.seed, "training policy", index) for index in range(len(envs))]
         self._carry = Carry.start(seeds, envs.spec.actions)
         self._episodes: list[Underway | None] = [None] * len(envs)
 
-    @property
-    def is_between_episodes(self) -> bool:
-        return not any(self._episodes)
+    def make_way(self) -> bool:
+        """One episode is waited for. Several never end at once, so they are cut if need be."""
+        if self._may_share and any(self._episodes):
+            return False
+        if self._is_lent:
+            self._episodes = [None] * len(self._envs)
+        return True
 
-    def step(self) -> list[float]:
-        """Take one agent step in every environment. Gives the returns of the episodes that end."""
+    def step(self) -> list[Tally]:
+        """Take one agent step in every environment. Gives the episodes that end."""
         envs, counts = self._envs, self.counts
         is_first = [episode is None for episode in self._episodes]
-        episodes = [
-            episode or self._begin_episode(index) for index, episode in enumerate(self._episodes)
-        ]
+        episodes = {
+            index: episode or self._begin_episode(index)
+            for index, episode in enumerate(self._episodes)
+            if episode or envs.can_reset(index)
+        }
         actions, self._carry = act_on_arrays(
             self._explorer(), envs.observation(), self._carry, is_first
         )
-        returns = []
-        for index, outcome in envs.step(dict(enumerate(actions))).items():
+        ended = []
+        for index, outcome in envs.step({index: actions[index] for index in episodes}).items():
             counts.agent_steps += 1
             counts.env_steps += outcome.env_steps
             counts.physics_errors += outcome.physics_errors
@@ -87,10 +147,10 @@ class Collector:
                 )
             episode = episodes[index]
             episode.actions.append(actions[index])
-            episode.earned += outcome.reward
+            episode.tally.add(outcome)
             self._episodes[index] = None if outcome.over else episode
-            returns += [episode.earned] if outcome.over else []
-        return returns
+            ended += [episode.tally] if outcome.over else []
+        return ended
 
     def _explorer(self) -> Policy:
         actions = self._envs.spec.actions
@@ -116,7 +176,6 @@ class Collector:
             and {
                 "number": episode.number,
                 "actions": torch.tensor(np.stack(episode.actions)),
-                "return": episode.earned,
                 "observation": {name: torch.tensor(part) for name, part in latest.items()},
             }
             for episode, latest in zip(self._episodes, self._envs.latest, strict=True)
@@ -130,6 +189,8 @@ class Collector:
         self.counts = Counts(**state["counts"])
         generators = [torch.Generator().set_state(each) for each in state["carry"]["random"]]
         self._carry = Carry(**state["carry"] | {"random": generators})
+        if not self._envs.can_repeat:
+            return
         self._episodes = [
             saved and self._act_again(index, saved) for index, saved in enumerate(state["episodes"])
         ]
@@ -137,10 +198,12 @@ class Collector:
             notify("The environment did not repeat an episode in progress, so a new one begins.")
 
     def _act_again(self, index: int, saved: StateDict) -> Underway | None:
-        episode = Underway(saved["number"], list(saved["actions"].numpy()), saved["return"])
+        episode = Underway(saved["number"], list(saved["actions"].numpy()))
         self._reset(index, episode)
-        if any(self._envs.step({index: action})[index].over for action in episode.actions):
-            return None
+        for action in episode.actions:
+            episode.tally.add(outcome := self._envs.step({index: action})[index])
+            if outcome.over:
+                return None
         seen = self._envs.latest[index]
         same = all(
             np.array_equal(seen[name], part.numpy()) for name, part in saved["observation"].items()
@@ -165,13 +228,14 @@ def play(
     carry = Carry.start(
         [derive_seed(seed, "policy") if own_policy_seeds else seed for seed in seeds], actions
     )
+    envs.abandon()
     for index, seed in enumerate(seeds):
         envs.reset(index, seed)
         yield Moment(
             index,
             envs.latest[index],
             np.zeros(actions.size, np.float32),
-            Outcome(0.0, False, False, 0, 0),
+            Outcome(0.0, False, False, 0, 0, {}),
         )
     running, is_first = list(range(len(seeds))), True
     while running:
@@ -183,6 +247,7 @@ def play(
             Moment(index, envs.latest[index], chosen[index], outcomes[index]) for index in running
         )
         running, is_first = [index for index in running if not outcomes[index].over], False
+    envs.abandon()
 
 
 class Evaluation(NamedTuple):
@@ -190,10 +255,16 @@ class Evaluation(NamedTuple):
     frames: list[np.ndarray]  # of the first episode
     observations: Observation  # the first few
     agent_steps: int  # in all episodes
+    info: dict[str, dict[str, float]]
 
     @property
     def mean(self) -> float:
         return float(np.mean(self.returns))
+
+    @property
+    def success(self) -> float | None:
+        last = self.info.get("info", {})
+        return next((last[name] for name in SUCCESS if name in last), None)
 
 
 def check_episodes(episodes: int) -> None:
@@ -217,7 +288,7 @@ def evaluate(
     `annotate` makes a video's frame from the rendered one and the observation.
     """
     seeds = [derive_seed(seed, "evaluation episode", episode) for episode in range(episodes)]
-    returns, moments = [0.0] * episodes, 0
+    tallies, moments = [Tally() for _ in seeds], 0
     frames: list[np.ndarray] = []
     observations: list[Observation] = []
     # A user's env may draw from torch's generator, which training depends on.
@@ -228,13 +299,14 @@ def evaluate(
             ):
                 each_step()
                 moments += 1
-                returns[first + moment.env] += moment.outcome.reward
+                tallies[first + moment.env].add(moment.outcome)
                 if len(observations) < KEPT_OBSERVATIONS:
                     observations.append(moment.observation)
                 if record and first + moment.env == 0 and len(frames) < MAX_VIDEO_FRAMES:
-                    frame = rendered_frame(envs.members[0]).copy()
+                    frame = envs.render()
                     frames.append(annotate(frame, moment.observation) if annotate else frame)
-    return Evaluation(returns, frames, stack_observations(observations), moments - episodes)
+    returns, seen = [each.earned for each in tallies], stack_observations(observations)
+    return Evaluation(returns, frames, seen, moments - episodes, info_means(tallies))
 
 
 class Verdict(NamedTuple):
@@ -263,7 +335,9 @@ class Evaluator:
         result = self._play(self.config.eval.episodes, each_step, record=self.record_video)
         values = {"eval/return": result.mean, "eval/returns": result.returns}
         pictures = inspect_encoder(self.networks.encoder, result.observations)
-        return Verdict(values, f"evaluation return {result.mean:.1f}", result.frames, *pictures)
+        text = f"evaluation return {result.mean:.1f}"
+        text += "" if result.success is None else f", success {result.success:.0%}"
+        return Verdict(values | logged_info("eval", result.info), text, result.frames, *pictures)
 
     def _play(self, episodes: int, each_step: Callable[[], None], *, record: bool) -> Evaluation:
         return evaluate(

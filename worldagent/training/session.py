@@ -9,11 +9,12 @@ import torch
 
 from worldagent import build, plugins
 from worldagent.agent.base import Agent
-from worldagent.config.idle import idle_settings
-from worldagent.config.resolve import action_repeat, env_count, resolve, step_unit, task_name
+from worldagent.config.idle import check_flags_act
+from worldagent.config.resolve import resolve, step_unit, task_name
 from worldagent.config.schema import Config
 from worldagent.config.settings import Settings, differences, labelled, validate
-from worldagent.envs.make import EnvFunction, announce_import
+from worldagent.envs.gymnasium_envs import EnvFunction, OwnEnv
+from worldagent.envs.make import announce_import
 from worldagent.errors import UserError, notify
 from worldagent.machine import choose_hardware, find_cpp_compiler, keep_freed_memory, torch_threads
 from worldagent.nets.networks import Networks
@@ -24,30 +25,44 @@ from worldagent.runs.status import record_start, reporting_status
 from worldagent.seeds import derive_seed
 from worldagent.training.background import BackgroundAgent
 from worldagent.training.compiler import compile_stages
-from worldagent.training.loop import Loop, Offline, Online
-from worldagent.training.memory import replay_bytes
+from worldagent.training.loop import Callback, Loop, Offline, Online
+from worldagent.training.overview import first_screen
 from worldagent.training.progress import Progress, StopRequest
 from worldagent.training.rollout import Collector, Evaluator, check_episodes
 from worldagent.training.sources import Sources, settle
 
 # These change when a run stops, how it is watched and where it runs, but not what it learns from.
 ADJUSTABLE = ("steps", "minutes", "device", "threads", "eval", "log", "checkpoint", "runtime")
-MOVABLE = ("distraction.backgrounds",)
+MOVABLE = ("distraction.backgrounds", "env_workers")
 
 
-def start(config: Config, env_fn: EnvFunction | None, started: float) -> Path:
-    """Train in a new folder, which is made only once the settings are known to work."""
+def start(
+    config: Config,
+    env_fn: EnvFunction | None,
+    started: float,
+    callback: Callback | None = None,
+    flags: Settings | None = None,
+) -> Path:
+    """Train in a new folder, which is made only once the settings and `flags` are known to work."""
     if config.logdir:
         RunFolder(config.logdir).require_unused()
     with ExitStack() as resources:
-        session = Session(settle(config), env_fn, None, started, resources)
+        config, first = settle(config, env_fn, resources, notify)
+        check_flags_act([config], flags or {})
+        session = Session(config, env_fn, first, None, started, resources)
         claim = RunFolder.claimed(config.logdir, task_name(session.config), config.seed)
         folder = resources.enter_context(claim)
-        session.run(folder)
+        session.run(folder, callback)
     return folder.path
 
 
-def resume(run: Path, changes: Settings, env_fn: EnvFunction | None, started: float) -> Path:
+def resume(
+    run: Path,
+    changes: Settings,
+    env_fn: EnvFunction | None,
+    started: float,
+    callback: Callback | None = None,
+) -> Path:
     """Continue a run. A budget among `changes` replaces both of its stored budgets."""
     folder = RunFolder.holding(run)
     stored = folder.read_config()
@@ -69,7 +84,7 @@ def resume(run: Path, changes: Settings, env_fn: EnvFunction | None, started: fl
         if removed := config.pinned.removed:
             notify(f"The run goes on without settings that no longer exist: {', '.join(removed)}.")
         announce_import(config)
-        Session(config, env_fn, saved, started, resources).run(folder)
+        Session(config, env_fn, None, saved, started, resources).run(folder, callback)
     return folder.path
 
 
@@ -88,6 +103,7 @@ class Session:
         self,
         config: Config,
         env_fn: EnvFunction | None,
+        first: OwnEnv | None,
         saved: Checkpoint | None,
         started: float,
         resources: ExitStack,
@@ -102,19 +118,18 @@ class Session:
         self.stop = StopRequest()
         resources.enter_context(self.stop.listening())
         self.hardware = choose_hardware(config)
-        self.sources = Sources(config, env_fn, saved, resources)
+        self.sources = Sources(config, env_fn, first, saved, resources)
         self._resources = resources
         keep_freed_memory()
 
-    def run(self, folder: RunFolder) -> None:
+    def run(self, folder: RunFolder, callback: Callback | None) -> None:
         config, sources = self.config, self.sources
-        notify(self._first_screen(folder))
+        notify(first_screen(config, sources, self.hardware, folder))
         agent = self._open_agent()
         torch.manual_seed(derive_seed(config.seed, "environment"))  # for an env that draws from it
         course = self._course(agent, folder)
-        loop = Loop(
-            config, course, self._evaluator(agent.networks), folder, self.progress, self.stop
-        )
+        evaluator = self._evaluator(agent.networks)
+        loop = Loop(config, course, evaluator, folder, self.progress, self.stop, callback)
         if self.saved:
             self._restore(course, loop, self.saved)
         with reporting_status(folder, f"Continue with: worldagent train --resume {folder.path}"):
@@ -164,16 +179,18 @@ class Session:
         sampler = build.build_sampler(config, sources.replay, self.hardware.device)
         if sources.envs is None:
             return Offline(config, agent, sampler, folder)
-        policy = build.build_policy(config, agent.explorer(), self.hardware, explore=True)
-        return Online(
-            config, agent, sampler, folder, Collector(sources.envs, policy, sources.replay, config)
+        policy = build.build_policy(
+            config, sources.spec, agent.explorer(), self.hardware, explore=True
         )
+        is_lent = sources.envs is sources.eval_envs
+        collector = Collector(sources.envs, policy, sources.replay, config, is_lent=is_lent)
+        return Online(config, agent, sampler, folder, collector)
 
     def _evaluator(self, networks: Networks) -> Evaluator | None:
         if (envs := self.sources.eval_envs) is None:
             return None
         copied = copy.deepcopy(networks).eval()
-        policy = build.build_policy(self.config, copied, self.hardware, explore=False)
+        policy = build.build_policy(self.config, envs.spec, copied, self.hardware, explore=False)
         return Evaluator(self.config, envs, copied, policy, self.sources.record_video)
 
     def _restore(self, course: Offline, loop: Loop, saved: Checkpoint) -> None:
@@ -190,39 +207,3 @@ class Session:
             )
         advice = " Its budget is spent; raise --steps or --minutes to go on." if spent else ""
         notify(f"Resuming at {done}.{advice}")
-
-    def _first_screen(self, folder: RunFolder) -> str:
-        config, sources, hardware = self.config, self.sources, self.hardware
-        parts = ", ".join(
-            f"{name} {' x '.join(map(str, shape))}" for name, shape in sources.spec.parts.items()
-        )
-        agent = "SAC" if sources.envs else "offline SAC"
-        agent += " with imagination" if config.imagination.enabled else ""
-        agent += (
-            f", {len(sources.envs)} environments" if env_count(config) > 1 and sources.envs else ""
-        )
-        budgets = (
-            [f"{config.steps:,} {'env steps' if sources.envs else 'updates'}"]
-            if config.steps
-            else []
-        )
-        budgets += [f"{config.minutes:g} minutes"] if config.minutes else []
-        renderer = sources.renderer
-        if config.domain and sources.spec.images:
-            renderer += f", {config.pixels.rendering} rendering"
-        if config.distract != "none":
-            renderer += f", {config.distract} distractions ({', '.join(config.distraction.kinds)})"
-        gigabytes = replay_bytes(config, sources.spec) / 1e9
-        lines = {
-            "task": f"{task_name(config)}, {parts}, "
-            f"action repeat {action_repeat(config)}, seed {config.seed}",
-            "agent": f"imitation, {config.imitation.head} head" if config.imitates else agent,
-            "budget": " or ".join(budgets),
-            "device": f"{hardware.device}, threads: {hardware.threads}",
-            "precision": hardware.precision,
-            "renderer": renderer,
-            "replay": f"{config.replay.capacity:,} agent steps, {gigabytes:.2f} GB when full",
-            "no effect": ", ".join(idle_settings(config)),
-            "run folder": str(folder.path),
-        }
-        return "\n".join(f"{name:<11}{text}" for name, text in lines.items() if text)

@@ -9,15 +9,24 @@ import torch
 
 from worldagent import build
 from worldagent.config.fields import HEAD_SETTINGS, NETWORK_SETTINGS
-from worldagent.config.resolve import action_repeat, env_count, eval_env_count, resolve, task_name
+from worldagent.config.resolve import (
+    action_repeat,
+    env_count,
+    eval_env_count,
+    inherit,
+    resolve,
+    task_name,
+)
 from worldagent.config.schema import Config
 from worldagent.config.settings import differences, replace
 from worldagent.data.formats import Dataset
 from worldagent.data.replay import Replay
 from worldagent.data.surveys import summarise
 from worldagent.envs.environments import Environments
-from worldagent.envs.make import EnvFunction, make_environments, why_no_video
+from worldagent.envs.gymnasium_envs import EnvFunction, OwnEnv, full_id, open_env
+from worldagent.envs.make import check_named, make_environments, survey, why_no_video
 from worldagent.envs.opengl import choose_renderer
+from worldagent.envs.vector import VectorEnvironments
 from worldagent.errors import UserError, notify
 from worldagent.runs import checkpoint
 from worldagent.runs.checkpoint import Checkpoint
@@ -27,20 +36,32 @@ from worldagent.types import Spec, StateDict
 SUITE_EPISODE_STEPS = 1000
 
 
-def settle(config: Config, say: Callable[[str], None] = notify) -> Config:
-    """Resolve a config with what its `init` and its recorded episodes say."""
+def settle(
+    config: Config, env_fn: EnvFunction | None, resources: ExitStack, say: Callable[[str], None]
+) -> tuple[Config, OwnEnv | None]:
+    """Resolve a config with what its `init`, its recorded episodes and a user's environment say.
+
+    That environment stays open, since opening one can be slow, or possible only once.
+    """
     if config.search.source:
         raise UserError("these are the settings of a search; repeat it with worldagent search")
+    if config.env:
+        config = config.model_copy(update={"env": full_id(config.env)})
     initial = checkpoint.load(Path(config.init)).config if config.init else None
     recorded = config.data or config.replay.prefill
     dataset = Dataset(recorded) if recorded else None
-    settled = resolve(config, initial, dataset.facts if dataset else None, say)
+    settled, env = inherit(config, initial, dataset.facts if dataset else None, say), None
+    if not (settled.domain or settled.data):
+        check_named(settled, env_fn)
+        env = resources.enter_context(closing(open_env(settled, env_fn)))
+        settled = survey(env, settled)
+    settled = resolve(settled)
     if removed := settled.pinned.removed:
         say(f"These settings no longer exist, and are left out: {', '.join(removed)}.")
         settled = replace(settled, {"pinned.removed": ()})
     if dataset and not settled.imitates:
         _check_rewards(dataset, settled)
-    return settled
+    return settled, env
 
 
 def _check_rewards(dataset: Dataset, config: Config) -> None:
@@ -67,6 +88,7 @@ class Sources:
         self,
         config: Config,
         env_fn: EnvFunction | None,
+        first: OwnEnv | None,
         saved: Checkpoint | None,
         resources: ExitStack,
     ) -> None:
@@ -76,21 +98,16 @@ class Sources:
         self.renderer = "none needed"
         self.lacks_rewards = False
         if not config.data:
-            self.envs = resources.enter_context(
-                closing(make_environments(config, env_count(config), env_fn))
-            )
+            self.envs = make_environments(config, env_count(config), env_fn, first=first)
+            resources.callback(self.envs.close)
         if self.envs or config.domain or config.task or config.env or env_fn:
-            count = eval_env_count(config)
-            self.eval_envs = make_environments(config, count, env_fn, held_out=True)
-            resources.callback(self.eval_envs.close)
+            self.eval_envs = self._for_evaluation(env_fn)
             self.renderer = choose_renderer()
-        made = [
-            env.unwrapped for each in (self.envs, self.eval_envs) if each for env in each.members
-        ]
-        if len(set(map(id, made))) < len(made):
-            raise UserError(
-                "env_fn must make a new environment each time: evaluation needs its own"
-            )
+            if self.eval_envs is self.envs:
+                # Acting an episode again, blindly, is no way to treat a robot.
+                self.eval_envs.can_repeat = False
+            else:
+                resources.callback(self.eval_envs.close)
         recorded = config.data or config.replay.prefill
         dataset = Dataset(recorded) if recorded and not saved else None
         self.spec = self._agreed_spec(dataset, saved)
@@ -102,6 +119,24 @@ class Sources:
             initial_weights(config.init, config, self.spec) if config.init and not saved else None
         )
         self.record_video = self._can_record()
+
+    def _for_evaluation(self, env_fn: EnvFunction | None) -> Environments:
+        """The training environments themselves, where no other can exist."""
+        config, envs, second = self._config, self.envs, None
+        if envs and not config.domain:
+            if config.eval.same_env:
+                return envs
+            try:
+                second = open_env(config, env_fn)
+            except UserError as error:
+                notify(f"Evaluations use the training environment, since for a second {error}")
+                return envs
+            own = [envs.env] if isinstance(envs, VectorEnvironments) else envs.members
+            if any(second.unwrapped is each.unwrapped for each in own):
+                return envs
+        return make_environments(
+            config, eval_env_count(config), env_fn, held_out=True, first=second
+        )
 
     def _fill(self, dataset: Dataset) -> None:
         config, rewards = self._config, None

@@ -14,14 +14,15 @@ from worldagent.data.replay import Replay
 from worldagent.data.store import ReplayStore
 from worldagent.data.surveys import recent_windows
 from worldagent.envs.environments import Environments
-from worldagent.envs.make import EnvFunction, announce_import, make_environments
+from worldagent.envs.gymnasium_envs import EnvFunction
+from worldagent.envs.make import announce_import, make_environments
 from worldagent.errors import UserError
 from worldagent.machine import choose_hardware
 from worldagent.nets.inspection import saliency_picture
 from worldagent.nets.networks import ModelNetworks
 from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
-from worldagent.types import IMAGE, Observation, Picture, Policy, StateDict
+from worldagent.types import Observation, Picture, Policy, StateDict
 
 
 class TrainedAgent:
@@ -60,7 +61,9 @@ class TrainedAgent:
 
     def policy(self, *, explore: bool = False) -> Policy:
         self._import((self.config.explore if explore else self.config.eval).policy)
-        return build.build_policy(self.config, self.networks, self.hardware, explore=explore)
+        return build.build_policy(
+            self.config, self.spec, self.networks, self.hardware, explore=explore
+        )
 
     def read_replay(self) -> Replay | None:
         if not (self._replay_rows and any(self.folder.replay.glob("*.npz"))):
@@ -78,11 +81,14 @@ class TrainedAgent:
         return self._recent
 
     def beside_saliency(self, frame: np.ndarray, obs: Observation) -> np.ndarray:
-        """A video's frame, and to its right what the encoder attends to in `obs`."""
-        picture = saliency_picture(
-            self.networks.encoder.by_name[IMAGE], torch.tensor(obs[IMAGE]), len(frame)
-        )
-        return np.hstack([np.broadcast_to(frame, (*frame.shape[:2], 3)), picture])
+        """A video's frame, and to its right what the encoder attends to in each image of `obs`."""
+        pictures = [
+            saliency_picture(
+                self.networks.encoder.by_name[name], torch.tensor(obs[name]), len(frame)
+            )
+            for name in self.spec.images
+        ]
+        return np.hstack([np.broadcast_to(frame, (*frame.shape[:2], 3)), *pictures])
 
     def require_outside(self, output: Path) -> None:
         inside = output.expanduser().resolve().is_relative_to(self.folder.path.resolve())
@@ -113,11 +119,12 @@ class TrainedAgent:
             )
         if not (config.domain or config.env or env_fn):
             raise UserError(
-                f"{self.run} was trained on an env_fn; pass it to worldagent.make_env(run, env_fn)"
+                f"{self.run} was trained on an env_fn; pass it to worldagent.evaluate or make_env"
             )
         announce_import(config)
         envs = make_environments(config, count, env_fn, video, held_out=held_out)
         if envs.spec != self.spec:
+            envs.close()
             raise UserError(
                 f"{self.run} was trained on {self.spec}, but the environment has {envs.spec}"
             )

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from worldagent.actions import BoxActions
 from worldagent.config.resolve import Recorded
 from worldagent.config.schema import PixelsConfig
 from worldagent.data.formats.arrays import SUFFIXES, open_arrays
@@ -23,21 +22,20 @@ from worldagent.data.formats.layouts import (
     dreamer_chunk,
     in_stream_order,
     read_blocks,
-    with_usual_names,
 )
 from worldagent.data.formats.recording import (
-    BOUNDS,
     Recording,
     first_difference,
     read_recording,
     recording_of,
+    take_actions,
 )
 from worldagent.data.replay import Replay, Rows
-from worldagent.envs.environments import resize
+from worldagent.envs.images import resize
 from worldagent.errors import UserError
 from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
-from worldagent.types import IMAGE, STATE, Shape, Spec
+from worldagent.types import Spec
 
 
 class Dataset:
@@ -56,29 +54,22 @@ class Dataset:
                     raise UserError(f"{path} has the {what} {theirs}, but {first_path} has {ours}")
         self.layout = first.layout
         self.observation_shape = first.observation_shape
-        self.action_size = first.action_size
         self.rows = sum(contents.rows for contents in self._files.values())
         self.recording = self._agreed_recording()
-        self.action_bounds = self.recording.pop(BOUNDS, [])
-        if self.action_bounds and np.size(self.action_bounds) != 2 * self.action_size:
-            raise UserError(
-                f"{self.path}: {BOUNDS} does not fit actions of size {self.action_size}"
-            )
-
-    @property
-    def has_pixels(self) -> bool:
-        return len(self.observation_shape) == 3
+        self.actions = take_actions(self.recording, first.action_size, self.path)
 
     @property
     def facts(self) -> Recorded:
-        frame_shape = self.observation_shape if self.has_pixels else None
-        return Recorded(self.path, self.recording, frame_shape, self.rows, self.layout.usual_repeat)
+        frames = (shape for shape in self.observation_shape.values() if len(shape) == 3)
+        largest = max(frames, default=None)
+        return Recorded(self.path, self.recording, largest, self.rows, self.layout.usual_repeat)
 
     def spec(self, pixels: PixelsConfig) -> Spec:
-        shape = self.observation_shape
-        frames = (pixels.stack, pixels.size, pixels.size, shape[-1])
-        parts: dict[str, Shape] = {IMAGE: frames} if self.has_pixels else {STATE: shape}
-        return Spec(parts, BoxActions(self.action_size, self.action_bounds))
+        parts = {
+            name: (pixels.stack, pixels.size, pixels.size, shape[-1]) if len(shape) == 3 else shape
+            for name, shape in self.observation_shape.items()
+        }
+        return Spec(parts, self.actions)
 
     @property
     def needs_task(self) -> bool:
@@ -103,7 +94,7 @@ class Dataset:
             if not (contents.layout in (REPLAY, DREAMER_V3) and continues(path, previous)):
                 last_action, positions = None, {}
             with open_arrays(path) as arrays:
-                for rows in read_blocks(with_usual_names(arrays), contents, last_action, rewards):
+                for rows in read_blocks(arrays, contents, last_action, rewards):
                     _append(replay, rows, positions)
                 last_action = arrays["action"][contents.rows - 1 : contents.rows][0]
             previous = path
@@ -140,7 +131,7 @@ def _candidates(path: Path) -> Iterator[Path]:
 def _described(paths: list[Path]) -> Iterator[tuple[Path, Contents]]:
     for path in paths:
         with open_arrays(path) as arrays:
-            contents = describe(with_usual_names(arrays), dreamer_chunk(path))
+            contents = describe(arrays, dreamer_chunk(path))
         if contents and contents.rows:
             yield path, contents
 
@@ -148,10 +139,10 @@ def _described(paths: list[Path]) -> Iterator[tuple[Path, Contents]]:
 def _recording_beside(folder: Path, contents: Contents) -> Recording:
     run = RunFolder(folder.resolve().parent)
     if contents.layout == REPLAY and run.config.is_file():
-        bounds = []
+        actions = None
         with suppress(UserError):  # The episodes serve without their checkpoint.
-            bounds = checkpoint.load(run.checkpoint).spec.actions.bounds
-        return recording_of(run.read_config(), bounds)
+            actions = checkpoint.load(run.checkpoint).spec.actions
+        return recording_of(run.read_config(), actions)
     return read_recording(folder) or {}
 
 
@@ -164,8 +155,7 @@ def _append(replay: Replay, rows: Rows, positions: dict[int, int]) -> None:
     rows["position"] = np.array(counted)
     for name in ("action", "reward", "terminal"):
         rows[name][rows["position"] == 0] = 0
-    ((part, shape),) = replay.spec.parts.items()
-    seen = rows.pop("observation")
-    if part in replay.spec.images and seen.shape[1:] != shape[1:]:
-        seen = np.stack([resize(frame, shape[1]) for frame in seen])
-    replay.write(replay.count, rows | {f"observation.{part}": seen})
+    for part, (_, *frame) in replay.spec.images.items():
+        if list((seen := rows[f"observation.{part}"]).shape[1:]) != frame:
+            rows[f"observation.{part}"] = np.stack([resize(each, frame[0]) for each in seen])
+    replay.write(replay.count, rows)

@@ -10,8 +10,9 @@ import numpy as np
 from worldagent.config import migrate
 from worldagent.data.formats.arrays import Arrays, blocks, check_unpacked_size
 from worldagent.data.replay import Rows
-from worldagent.envs.gymnasium_envs import MAX_CHANNELS, MIN_SIDE
+from worldagent.envs.images import MAX_CHANNELS, MAX_COLOURS, MIN_SIDE
 from worldagent.errors import UserError
+from worldagent.types import IMAGE, STATE, Shape
 
 ACTION_TOLERANCE = 1e-3
 _FLAGS = ("is_first", "is_terminal", "step_type", "discount", "position", "terminal", "stream")
@@ -38,7 +39,9 @@ REPLAY = Layout("replay", "observation", False, None)
 class Contents(NamedTuple):
     layout: Layout
     rows: int
-    observation_shape: tuple[int, ...]  # (height, width, channels) of one frame, or (size,)
+    observation_shape: dict[
+        str, Shape
+    ]  # by part: one frame's (height, width, channels), or (size,)
     action_size: int
 
 
@@ -52,14 +55,16 @@ class DreamerChunk(NamedTuple):
     length: int  # Early releases store a whole chunk's rows, of which only these were written.
 
 
-def with_usual_names(arrays: Arrays) -> Arrays:
-    """A run's replay names its observation's part, where the other layouts have one array."""
-    if not ("format_version" in arrays and "position" in arrays):
-        return arrays
-    if arrays["format_version"].shape:
-        raise UserError("its format_version is not a number")
-    migrate.is_current("replay", arrays["format_version"][...], "it")
-    return {name.partition(".")[0]: each for name, each in arrays.items()}
+def _part_keys(arrays: Arrays, layout: Layout) -> dict[str, str]:
+    """Each part's array. Our own files name their parts, where the other layouts have one."""
+    named = {
+        name.partition(".")[2]: name
+        for name in arrays
+        if re.fullmatch(rf"observation\.({IMAGE}(_[A-Za-z0-9_]*)?|{STATE})", name)
+    }
+    key = layout.observation_key
+    is_state = key in arrays and key == "observation" and len(arrays[key].shape) == 2
+    return named or {STATE if is_state else IMAGE: key}
 
 
 def describe(arrays: Arrays, chunk: DreamerChunk | None) -> Contents | None:
@@ -67,7 +72,8 @@ def describe(arrays: Arrays, chunk: DreamerChunk | None) -> Contents | None:
     if len(arrays.keys() & {"image", "observation", "action", "reward"}) < 2:
         return None
     layout = DREAMER_V3 if chunk or "stepid" in arrays else _recognise(arrays)
-    names = [layout.observation_key, "action", "reward", *(n for n in _FLAGS if n in arrays)]
+    keys = _part_keys(arrays, layout)
+    names = [*keys.values(), "action", "reward", *(n for n in _FLAGS if n in arrays)]
     names += ["physics"] if layout == EXORL else []
     if missing := [name for name in names if name not in arrays]:
         raise UserError(f"it has no array named {missing[0]!r}")
@@ -88,11 +94,15 @@ def describe(arrays: Arrays, chunk: DreamerChunk | None) -> Contents | None:
     if chunk and chunk.length > rows[0]:
         raise UserError(f"its name promises {chunk.length} rows, but it has {rows[0]}")
     count = chunk.length if chunk else rows[0]
-    return Contents(layout, count, _observation_shape(arrays, layout), action_shape[1])
+    shapes = {part: _part_shape(arrays, part, key, layout) for part, key in keys.items()}
+    return Contents(layout, count, shapes, action_shape[1])
 
 
 def _recognise(arrays: Arrays) -> Layout:
     if "format_version" in arrays and "position" in arrays:
+        if arrays["format_version"].shape:
+            raise UserError("its format_version is not a number")
+        migrate.is_current("replay", arrays["format_version"][...], "it")
         return REPLAY
     if "image" in arrays or "observation" not in arrays:
         return DREAMER
@@ -101,14 +111,14 @@ def _recognise(arrays: Arrays) -> Layout:
     return V_D4RL if "step_type" in arrays else DRQ
 
 
-def _observation_shape(arrays: Arrays, layout: Layout) -> tuple[int, ...]:
-    name, array = layout.observation_key, arrays[layout.observation_key]
+def _part_shape(arrays: Arrays, part: str, name: str, layout: Layout) -> Shape:
+    array, most = arrays[name], MAX_COLOURS if name == layout.observation_key else MAX_CHANNELS
     shape = array.shape[1:]
-    if len(shape) == 1 and shape[0] and name == "observation":
+    if len(shape) == 1 and shape[0] and part == STATE:
         return shape
     if len(shape) == 3 and layout.channels_first:
         shape = (*shape[1:], 3 if shape[0] % 3 == 0 else shape[0])
-    if len(shape) != 3 or min(shape[:2]) < MIN_SIDE or not 0 < shape[2] <= MAX_CHANNELS:
+    if len(shape) != 3 or min(shape[:2]) < MIN_SIDE or not 0 < shape[2] <= most or part == STATE:
         raise UserError(f"{name} has shape {array.shape}, which the {layout.name} layout lacks")
     if array.dtype != np.uint8:
         raise UserError(f"{name} holds {array.dtype}, but frames must be uint8")
@@ -123,15 +133,16 @@ def read_blocks(
     `last_action` is in the last row of the file that this one continues, if there is one.
     ExORL's stored rewards belong to another task, so they come from `rewards`, or are zero.
     """
-    layout = contents.layout
-    for whole in blocks(arrays[layout.observation_key]):
+    layout, keys = contents.layout, _part_keys(arrays, contents.layout)
+    for whole in blocks(arrays[next(iter(keys.values()))]):
         block = slice(whole.start, min(whole.stop or contents.rows, contents.rows))
-        observation = arrays[layout.observation_key][block]
+        seen = {f"observation.{part}": arrays[key][block] for part, key in keys.items()}
         if layout.channels_first:  # The newest frame of a stack is the last.
-            observation = observation[:, -contents.observation_shape[-1] :].transpose(0, 2, 3, 1)
+            colours = contents.observation_shape[IMAGE][-1]
+            seen = {name: each[:, -colours:].transpose(0, 2, 3, 1) for name, each in seen.items()}
         flags = {name: arrays[name][block].reshape(-1) for name in _FLAGS if name in arrays}
-        first, terminal = _boundaries(flags, len(observation), opens_file=block.start == 0)
         action, reward = arrays["action"][block], arrays["reward"][block].reshape(-1)
+        first, terminal = _boundaries(flags, len(action), opens_file=block.start == 0)
         if layout == DREAMER_V3:  # It stores the action taken at each row, before clipping.
             before = action[0] if last_action is None else last_action
             before = arrays["action"][block.start - 1 : block.start] if block.start else before
@@ -144,7 +155,7 @@ def read_blocks(
             _check_values({"physics": physics, "action": action}, block.start)
             reward = rewards(physics, action) if rewards else np.zeros(len(action))
         reward = np.where(first, 0, reward).astype(np.float32)
-        rows = {"observation": observation, "action": action, "reward": reward}
+        rows = seen | {"action": action, "reward": reward}
         _check_values(rows | flags, block.start)
         _check_alignment(misplaced, block.start)
         rows["stream"] = flags.get("stream", np.zeros(len(first))).astype(np.int16)

@@ -7,7 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from worldagent.config.resolve import TASK, render_size, resolve
+from worldagent.actions import KINDS
+from worldagent.actions.box import BoxActions
+from worldagent.actions.choices import ChoiceActions
+from worldagent.actions.kind import ActionKind
+from worldagent.config.resolve import ENV_OPTIONS, TASK, render_size, resolve
 from worldagent.config.schema import Config
 from worldagent.config.settings import labelled, validate, values_of
 from worldagent.errors import UserError
@@ -16,29 +20,48 @@ from worldagent.files import read_text, write_text_atomically
 FILE_NAME = "recording.json"
 FORMAT_VERSION = 1
 MAX_BYTES = 64 * 1024
-BOUNDS = "action_bounds"  # [low, high], and the one entry that is not a setting
+# The entries that are not settings: [low, high], and the kind unless it is a box.
+BOUNDS, KIND = "action_bounds", "action_kind"
 _PICTURE = ("pixels.camera", "pixels.zoom", "pixels.rendering", "pixels.render_size", "distract")
 _DISTRACTION = ("distraction.kinds", "distraction.dynamic")
-_NAMES = (*TASK, "action_repeat", "time_limit", "pixels.source", *_PICTURE, *_DISTRACTION)
+_ALWAYS = (*TASK, *ENV_OPTIONS, "parts", "action_repeat", "time_limit")
+_NAMES = (*_ALWAYS, "pixels.source", *_PICTURE, *_DISTRACTION)
 
 Recording = dict[str, Any]
 
 
-def recording_of(config: Config, action_bounds: list[Any]) -> Recording:
+def recording_of(config: Config, actions: ActionKind | None) -> Recording:
     values = values_of(resolve(config)) | {"pixels.render_size": render_size(config)}
-    names = [*TASK, "action_repeat", "time_limit"]
+    names = list(_ALWAYS)
     if config.observation == "pixels":
         names += ["pixels.source"] if config.env else _PICTURE if config.domain else []
     if config.distract != "none":
         names += _DISTRACTION
-    settings = {name: values[name] for name in names if values[name] is not None}
-    return settings | ({BOUNDS: action_bounds} if action_bounds else {})
+    settings = {name: values[name] for name in names if values[name] not in (None, [])}
+    if not (actions and actions.bounds):
+        return settings
+    kind = {} if actions.name == BoxActions.name else {KIND: actions.name}
+    return settings | {BOUNDS: actions.bounds} | kind
+
+
+def take_actions(recording: Recording, size: int, where: Path) -> ActionKind:
+    """The kind of recorded actions of this size. Only settings are left in `recording`."""
+    bounds, name = recording.pop(BOUNDS, []), recording.pop(KIND, BoxActions.name)
+    if name not in list(KINDS):
+        raise UserError(f"{where}: {KIND} must be one of {', '.join(KINDS)}")
+    actions = KINDS[name](size, bounds)
+    fits = np.size(bounds) == 2 * size or (not bounds and name == BoxActions.name)
+    if isinstance(actions, ChoiceActions):
+        fits = bool(bounds) and sum(actions.counts) == size
+    if not fits:
+        raise UserError(f"{where}: {BOUNDS} does not fit actions of size {size}")
+    return actions
 
 
 def first_difference(recording: Recording, other: Recording) -> str | None:
     """Bounds may be missing from either."""
     for name in recording | other:
-        if name == BOUNDS and not (name in recording and name in other):
+        if name in (BOUNDS, KIND) and not (name in recording and name in other):
             continue
         if recording.get(name) != other.get(name):
             return f"{name} is {recording.get(name)}, not {other.get(name)}"
@@ -69,7 +92,8 @@ def read_recording(folder: Path) -> Recording | None:
         known.setdefault("pixels.zoom", 1)
     values = values_of(validate(labelled(known, str(path))))
     bounds = {BOUNDS: _checked_bounds(stored[BOUNDS], path)} if stored.get(BOUNDS) else {}
-    return {name: values[name] for name in known} | bounds
+    kind = {KIND: stored[KIND]} if stored.get(KIND) else {}
+    return {name: values[name] for name in known} | bounds | kind
 
 
 def _checked_bounds(stored: Any, path: Path) -> list[Any]:

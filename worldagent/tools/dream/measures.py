@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldagent.envs.environments import Environments, resize, stack_observations
-from worldagent.envs.gymnasium_envs import rendered_frame
+from worldagent.envs.environments import Environments, stack_observations
+from worldagent.envs.images import resize
 from worldagent.nets.networks import Networks
 from worldagent.nets.transition import TransitionModel
 from worldagent.training.rollout import play
@@ -31,11 +31,10 @@ class Episode(NamedTuple):
 
 
 def record_episode(envs: Environments, policy: Policy, networks: Networks, seed: int) -> Episode:
-    env = envs.members[0]
-    simulator: Any = env.unwrapped
+    simulator: Any = envs.members[0].unwrapped
     read_truth = getattr(simulator, "truth_for_probes", dict)
     rows: list[tuple[Any, ...]] = [
-        (seen, action, outcome.reward, resize(rendered_frame(env), PICTURE_SIZE), read_truth())
+        (seen, action, outcome.reward, resize(envs.render(), PICTURE_SIZE), read_truth())
         for _, seen, action, outcome in play(envs, policy, [seed])
     ]
     obs, actions, rewards, pictures, truths = zip(*rows, strict=True)

@@ -93,6 +93,7 @@ class Report:
                 "svg"
             ]
         scores = [tables.task_table(variants, references, task, at) for at in self._moments]
+        scores += [info] if (info := tables.info_table(variants, task)).rows else []
         for run in (run for variant in variants for run in variant.runs_of(task)):
             if videos := sorted(run.folder.videos.glob("[0-9]*.mp4")):
                 return TaskSection(task, figures, scores, run.name, videos[-1].read_bytes())

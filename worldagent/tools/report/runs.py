@@ -17,6 +17,7 @@ from worldagent.config.resolve import (
     camera,
     discount,
     env_count,
+    random_agent_steps,
     resolve,
     step_budget,
     step_unit,
@@ -29,16 +30,19 @@ from worldagent.errors import UserError
 from worldagent.runs.folder import RunFolder, file_name
 
 _COLUMNS = ("env_steps", "updates", "seconds", "eval/return")
+_INFO = "eval/info/"
 
 _NOT_PART_OF_A_VARIANT = (
     "domain", "task", "env", "seed", "device", "threads", "log.every", "checkpoint.every",
-    "checkpoint.keep_at", "eval.every", "eval.episodes", "eval.video",
+    "checkpoint.keep_at", "eval.every", "eval.episodes", "eval.video", "eval.same_env",
+    "env_workers", "pinned.episode_steps", "pinned.steps_per_second",
 )  # fmt: skip
 _SOURCES = ("data", "init", "replay.prefill", "search.source")
 _USUAL: dict[str, Callable[[Config], object]] = {
     "action_repeat": action_repeat,
     "envs": env_count,
     "steps": step_budget,
+    "explore.random_agent_steps": random_agent_steps,
     "sac.discount": discount,
     "pixels.camera": camera,
     "pixels.zoom": zoom,
@@ -57,6 +61,7 @@ class Run:
     updates: np.ndarray
     minutes: np.ndarray
     returns: np.ndarray
+    info: dict[str, float]  # of the last evaluation: the mean of the episodes' last values
 
     @property
     def task(self) -> str:
@@ -123,7 +128,13 @@ def _read_run(name: str, folder: RunFolder, notes: list[str]) -> Run:
     elif record.get("lost_metrics"):
         notes.append(f"{name}: metrics.jsonl lost rows before the run was resumed.")
     counts = env_steps.astype(int), updates.astype(int)
-    return Run(name, folder, config, status, *counts, seconds / 60, returns)
+    evaluations = [row for row in logged if row and "eval/return" in row]
+    info = {
+        key.removeprefix(_INFO): value
+        for key, value in (evaluations[-1] if evaluations else {}).items()
+        if key.startswith(_INFO) and isinstance(value, int | float)
+    }
+    return Run(name, folder, config, status, *counts, seconds / 60, returns, info)
 
 
 def _bytes_logged(folder: RunFolder, record: dict[str, Any]) -> int:

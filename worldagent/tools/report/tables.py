@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from worldagent.config.resolve import action_repeat
+from worldagent.config.schema import SUCCESS
 from worldagent.tools.report import statistics
 from worldagent.tools.report.reference import Reference
 from worldagent.tools.report.runs import Run, Variant
@@ -95,6 +96,21 @@ def task_table(
                 [f"{reference.method} (published)", "", _rounded(reference.returns[at]), ""]
             )
     return Table(f"{task}: {_when(at).lower()}", ["Variant", "Runs", "Mean", "Seed: return"], rows)
+
+
+def info_table(variants: list[Variant], task: str) -> Table:
+    """Such as the success rate, of the finished runs."""
+    rows = []
+    for variant in variants:
+        runs = [run for run in variant.runs_of(task) if run.finished]
+        for name in dict.fromkeys(name for run in runs for name in run.info):
+            known = [run for run in runs if name in run.info or name in SUCCESS]
+            values = np.array([run.info.get(name, 0.0) for run in known])
+            seeds = [f"{run.config.seed}: {_rounded(run.info.get(name, 0.0))}" for run in known]
+            mean = _text(estimate(statistics.mean, [values]))
+            rows.append([variant.name, name, mean, ", ".join(seeds)])
+    caption = f"{task}: info at the episodes' end, in the last evaluation"
+    return Table(caption, ["Variant", "Name", "Mean", "Seed: value"], rows)
 
 
 def settings_table(variants: list[Variant]) -> Table:

@@ -151,7 +151,8 @@ class SearchEvaluator(Evaluator):
         self, config: Config, envs: Environments, course: Search, record_video: bool
     ) -> None:
         networks = copy.deepcopy(course.networks)
-        super().__init__(config, envs, networks, HeadPolicy(networks), record_video)
+        policy = HeadPolicy(networks, course.spec.actions)
+        super().__init__(config, envs, networks, policy, record_video)
         self._head, self._scorer = networks.head, course.scorer
 
     def judge(self, weights: StateDict, each_step: Callable[[], None], *, is_last: bool) -> Verdict:

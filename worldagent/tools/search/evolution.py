@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from worldagent.agent.planner import draw_candidates, fit_elites, select_elites
+from worldagent.agent.planner import fit_elites, select_elites
 from worldagent.config.schedule import value_at
 from worldagent.config.schema import SearchConfig
 from worldagent.nets.heads import NOISE_SIZE, SearchedHead
@@ -58,7 +58,8 @@ class Evolution:
     def advance(self, scorer: Scorer) -> Tensor:
         """Run one generation, and give the recent elites [E, W]."""
         config = self._config
-        drawn = draw_candidates(self.mean, self.std, self._pairs, self._generator)
+        noise = torch.randn(self._pairs, len(self.mean), generator=self._generator)
+        drawn = self.mean + self.std * noise
         # In mirrored pairs, whose chance deviations cancel.
         candidates = torch.cat([drawn, 2 * self.mean - drawn])
         elites = select_elites(candidates, scorer.score(candidates), self._elite_count)

@@ -64,7 +64,8 @@ class ModelScorer:
         total, weight = torch.zeros(len(rows)), torch.ones(len(rows))
 
         def choose(state: LatentState) -> Tensor:
-            return act(state.latent.unflatten(0, (count, -1))).flatten(0, -2)
+            vector = act(state.latent.unflatten(0, (count, -1))).flatten(0, -2)
+            return self.networks.actor.actions.nearest(vector)
 
         with torch.autocast("cpu", torch.bfloat16, enabled=self.bf16):
             action = choose(state)

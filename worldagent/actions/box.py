@@ -1,26 +1,17 @@
-"""Kinds of action. All else asks the kind, and never looks at which one it is.
-
-An action is always a float vector [..., A], as the networks read it.
-"""
+"""Actions between bounds, which the agent sees in [-1, 1], and the squashed normal over them."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from worldagent.errors import UserError
+from worldagent.actions.kind import ActionKind, Distribution, Generators, Valuation
 
-Generators = Sequence[torch.Generator]
-
-# Some simulators write "unbounded" as 1e10.
-MAX_BOUND = 1e9
 MIN_LOG_STD, MAX_LOG_STD = -5, 2
 
 
@@ -42,22 +33,26 @@ class SquashedNormal(NamedTuple):
     log_std: Tensor
 
     def mode(self) -> Tensor:
-        """The action without noise."""
         return self.mean.tanh()
 
     def draw(self, generators: Generators) -> Tensor:
-        """Actions [N, A] for N environments."""
         noise = normal_rows(generators, self.mean.shape[-1]).to(self.mean.device)
         return (self.mean + self.log_std.exp() * noise).tanh()
 
     def sample(self, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
-        """A reparameterised action [..., A] and its log-probability [...]."""
         if generator is None:
             noise = torch.randn_like(self.mean)
         else:
             noise = torch.randn(self.mean.shape, generator=generator).to(self.mean.device)
         unsquashed = self.mean + self.log_std.exp() * noise
         return unsquashed.tanh(), self.log_prob(unsquashed)
+
+    def expect(self, value_of: Valuation) -> tuple[Tensor, Tensor]:
+        action, log_prob = self.sample()
+        return value_of(action), log_prob
+
+    def missed_gradient(self, value_of: Valuation) -> Tensor:
+        return torch.zeros_like(self[0][:, 0])
 
     def log_prob(self, unsquashed: Tensor) -> Tensor:
         """Of the action tanh(unsquashed)."""
@@ -66,7 +61,7 @@ class SquashedNormal(NamedTuple):
         return (log_density(unsquashed, self.mean, self.log_std) - log_slope).sum(-1)
 
     def cloning_error(self, action: Tensor) -> Tensor:
-        """[...]. Before the tanh: the mean of squashed actions is weaker than what took them."""
+        """Before the tanh: the mean of squashed actions is weaker than what took them."""
         return (self.mean - unsquash(action)).square().mean(-1)
 
 
@@ -75,13 +70,8 @@ def unsquash(action: Tensor) -> Tensor:
     return action.clamp(-0.99, 0.99).atanh()
 
 
-@dataclass(frozen=True)
-class BoxActions:
-    """Continuous actions, which the agent sees in [-1, 1]."""
-
-    size: int
-    bounds: list[Any] = field(default_factory=list, compare=False)
-    """[low, high] in the environment's own units and shape, or empty where not known."""
+class BoxActions(ActionKind):
+    name = "box"
 
     def __str__(self) -> str:
         return f"actions of size {self.size}"
@@ -91,24 +81,28 @@ class BoxActions:
         return 2 * self.size
 
     def undecided(self) -> Tensor:
-        """The outputs [actor_outputs] with which an actor starts: a std of 0.84 around zero."""
+        """A std of 0.84 around zero."""
         return torch.tensor([0.0, 0.4]).repeat_interleave(self.size)
 
-    def distribution(self, outputs: Tensor) -> SquashedNormal:
-        """From an actor's outputs [..., actor_outputs]."""
+    def distribution(self, outputs: Tensor) -> Distribution:
         mean, spread = outputs.chunk(2, dim=-1)
         log_std = MIN_LOG_STD + (MAX_LOG_STD - MIN_LOG_STD) * (spread.tanh() + 1) / 2
         return SquashedNormal(mean, log_std)
 
+    def entropy_and_target(self, entropy: Tensor, setting: Tensor) -> tuple[Tensor, Tensor]:
+        return entropy / self.size, setting
+
     def random(self, generators: Generators) -> Tensor:
-        """Uniform actions [N, A]."""
         return 2 * torch.stack([torch.rand(self.size, generator=each) for each in generators]) - 1
 
     def perturb(self, action: Tensor, std: float, generators: Generators) -> Tensor:
         return self.nearest(action + std * normal_rows(generators, self.size).to(action.device))
 
+    def around(self, mean: Tensor, std: Tensor, count: int, generator: torch.Generator) -> Tensor:
+        noise = torch.randn((count, *mean.shape), generator=generator).to(mean.device)
+        return self.nearest(mean + std * noise)
+
     def nearest(self, vector: Tensor) -> Tensor:
-        """The action that is closest to any vector."""
         return vector.clamp(-1, 1)
 
     @cached_property
@@ -116,36 +110,32 @@ class BoxActions:
         """[2, *shape]: `bounds` or, where they are not known, -1 and 1."""
         return np.array(self.bounds or [[-1.0] * self.size, [1.0] * self.size], np.float64)
 
-    def to_env(self, action: np.ndarray) -> np.ndarray:
-        """One action [A], in the environment's own units and shape."""
-        return np.asarray(_stretch(action.reshape(self.limits.shape[1:]), *self.limits))
+    def to_env(self, action: np.ndarray) -> Any:
+        own = self._stretch(action.reshape(self.limits.shape[1:]), *self.limits)
+        return np.asarray(own, self.dtype)
 
     def as_layer(self) -> Callable[[Tensor], Tensor]:
-        """`to_env` for a batch [N, A] inside a graph."""
         low, high = torch.tensor(self.limits, dtype=torch.float32)
-        return lambda action: _stretch(action.reshape(-1, *low.shape), low, high)
+        return lambda action: self._stretch(action.reshape(-1, *low.shape), low, high)
+
+    @staticmethod
+    def _stretch(unit: Any, low: Any, high: Any) -> Any:
+        return ((high + low) / 2 + (high - low) / 2 * unit).clip(low, high)
 
 
-def _stretch(unit: Any, low: Any, high: Any) -> Any:
-    return ((high + low) / 2 + (high - low) / 2 * unit).clip(low, high)
+class IntegerActions(BoxActions):
+    """Whole numbers have an order, so they are learned as continuous ones, and rounded."""
 
+    name = "integers"
 
-ActionKind = BoxActions
+    def __str__(self) -> str:
+        return f"integer actions of size {self.size}"
 
+    def as_layer(self) -> Callable[[Tensor], Tensor]:
+        stretch = super().as_layer()
+        return lambda action: stretch(action).long()
 
-def kind_of(space: spaces.Space[Any]) -> ActionKind:
-    if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
-        raise UserError(
-            f"the action space is {space}; worldagent needs continuous actions in a Box"
-        )
-    if max(np.abs(space.low).max(), np.abs(space.high).max()) > MAX_BOUND:
-        raise UserError(f"the action space {space} is unbounded; worldagent needs finite bounds")
-    return BoxActions(space.low.size, [space.low.tolist(), space.high.tolist()])
-
-
-def stored_kind(kind: ActionKind) -> dict[str, Any]:
-    return {"kind": "box"} | asdict(kind)
-
-
-def kind_from_stored(stored: dict[str, Any]) -> ActionKind:
-    return {"box": BoxActions}[stored["kind"]](stored["size"], stored["bounds"])
+    @staticmethod
+    def _stretch(unit: Any, low: Any, high: Any) -> Any:
+        """Each number gets an equal share of [-1, 1]."""
+        return ((high + low) / 2 + (high - low + 1) / 2 * unit).round().clip(low, high)

@@ -15,14 +15,15 @@ import psutil
 from torch import multiprocessing
 from tqdm import tqdm
 
-from worldagent.errors import RunError
-from worldagent.training.progress import STOP_SIGNALS
+from worldagent.errors import RunError, UserError
 
 CONTEXT = multiprocessing.get_context("spawn")
+# Slurm warns a sweep's job with SIGUSR2.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 
 
 class Worker:
-    """Runs `serve(link, *shared)`. A RunError that it posts is raised here."""
+    """Runs `serve(link, *shared)`. An error that it posts is raised here."""
 
     def __init__(self, name: str, serve: Callable[..., None], *shared: Any) -> None:
         self._name = name
@@ -42,7 +43,7 @@ class Worker:
             self.process.join()
             status = self.process.exitcode
             raise RunError(f"the {self._name} process died with status {status}") from None
-        if isinstance(reply, RunError):
+        if isinstance(reply, RunError | UserError):
             raise reply
         return reply
 
@@ -65,7 +66,7 @@ def post(link: Connection, message: Any) -> None:
 
 
 def _run(serve: Callable[..., None], link: Connection, *shared: Any) -> None:
-    # The run's process decides when to stop, and needs the learner in order to save.
+    # The run's process decides when to stop, and needs its children in order to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     # tqdm's own lock is a semaphore, which a killed process would leave behind with a warning.

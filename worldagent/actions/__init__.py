@@ -1,0 +1,58 @@
+"""Kinds of action, from an environment's space and from files."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from worldagent.actions.box import BoxActions, IntegerActions
+from worldagent.actions.choices import ChoiceActions
+from worldagent.actions.kind import ActionKind
+from worldagent.errors import UserError
+
+KINDS: dict[str, type[ActionKind]] = {
+    kind.name: kind for kind in (BoxActions, IntegerActions, ChoiceActions)
+}
+# Some simulators write "unbounded" as 1e10.
+MAX_BOUND = 1e9
+# The critics value every option at each update.
+MAX_OPTIONS = 1024
+
+
+def kind_of(space: spaces.Space[Any]) -> ActionKind:
+    if isinstance(space, spaces.Discrete):
+        return _choices(space, space.start, space.n)
+    if isinstance(space, spaces.MultiDiscrete):
+        return _choices(space, space.start, space.nvec)
+    if isinstance(space, spaces.MultiBinary):
+        return _choices(space, np.zeros(space.shape), np.full(space.shape, 2))
+    if not isinstance(space, spaces.Box):
+        raise UserError(
+            f"the action space is {space}; wrap the environment so that it takes a Box, Discrete, "
+            "MultiDiscrete or MultiBinary"
+        )
+    bounds = np.array([space.low, space.high], np.float64)
+    if np.abs(bounds).max() > MAX_BOUND:
+        raise UserError(f"the action space {space} is unbounded; worldagent needs finite bounds")
+    kind = BoxActions if np.issubdtype(space.dtype, np.floating) else IntegerActions
+    return kind(space.low.size, bounds.tolist(), str(space.dtype))
+
+
+def _choices(space: spaces.Space[Any], first: Any, counts: Any) -> ActionKind:
+    first, counts = np.asarray(first, np.int64), np.asarray(counts, np.int64)
+    if (size := int(counts.sum())) > MAX_OPTIONS:
+        raise UserError(
+            f"the action space {space} has {size:,} options; the limit is {MAX_OPTIONS:,}. "
+            "If they have an order, make it a Box of integers"
+        )
+    return ChoiceActions(size, [first.tolist(), (first + counts - 1).tolist()], str(space.dtype))
+
+
+def stored_kind(kind: ActionKind) -> dict[str, Any]:
+    return {"kind": kind.name} | asdict(kind)
+
+
+def kind_from_stored(stored: dict[str, Any]) -> ActionKind:
+    fields = dict(stored)
+    return KINDS[fields.pop("kind")](**fields)
