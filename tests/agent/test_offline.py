@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,14 @@ from worldagent.config.settings import validate
 from worldagent.data.formats.recording import write_recording
 from worldagent.nets.diffusion import UNet
 from worldagent.tools.report.runs import group_variants, read_runs
-from worldagent.training.sources import settle
+from worldagent.training import sources
 
 HEADS = ["gaussian", "mixture", "diffusion"]
+
+
+def settle(config):
+    with ExitStack() as resources:
+        return sources.settle(config, resources)[0]
 
 
 def write_dot_episodes(folder, act, count=20):

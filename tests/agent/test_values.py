@@ -69,7 +69,7 @@ def test_values_do_not_drift_away_from_zero():
     """One-step targets and a long horizon multiply any bias of a target by a thousand."""
     hasty = {"model__weight": 0, "training__tau": 1, "training__learning_rate": 1e-2}
     run = train(
-        paying(lambda _, lived: float(lived == 10)), steps=500, sac__discount=0.999, **hasty
+        paying(lambda _, lived: float(lived == 30)), steps=500, sac__discount=0.999, **hasty
     )
     assert TrainedAgent(run).networks.reward_scale.magnitude == 1
     assert abs(value_of(run)) < 0.02 * 1000

@@ -113,7 +113,7 @@ def test_later_files_win_and_flags_win_over_all(cli):
         (f"train {CHEETAH} --env Pendulum-v1", "not both"),
         (f"train {CHEETAH} --model.weight 0 --eval.policy planner", "needs a world model"),
         ("train --env Pendulum-v9", "nearest: Pendulum-v1"),
-        ("train --env CartPole-v1", "Discrete(2)"),
+        ("train --env CartPole-v1 --sac.distribution beta", "needs actions in a Box"),
         ("train --env no_such_module:A-v0", "cannot import no_such_module"),
         (f"train {CHEETAH} --encoder.strides 2", "no effect on this encoder.network"),
         (f"train {CHEETAH} --imagination.horizon 2", "no effect without imagination"),

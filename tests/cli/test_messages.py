@@ -135,7 +135,8 @@ def test_other_commands_refuse_it_too(cheetah, cli, monkeypatch):
 def test_running_out_of_memory_midway_is_named():
     class Greedy(StateDot):
         def step(self, action):
-            if self.time == 5:
+            self.lived = getattr(self, "lived", 0) + 1
+            if self.lived == 50:
                 np.empty(2**60, np.uint8)
             return super().step(action)
 
@@ -153,5 +154,5 @@ def test_a_nested_tuple_in_place_of_an_image_is_refused(space):
         def observe(self):
             return self.render(), (1, 2)
 
-    with pytest.raises(ValueError, match="the environment gave a tuple for"):
+    with pytest.raises(ValueError, match="the environment gave a tuple"):
         worldagent.train(tiny(), Nested)

@@ -78,7 +78,7 @@ def test_batched_and_single_scoring_agree_with_a_plain_rollout(source):
     for _ in range(2):
         action = scorer.policies(weights[4:5], state.latent)[0]
         state, reward, continues = networks.transition.step(state, action)
-        total, weight = total + weight * reward, weight * 0.99 * continues
+        total, weight = total + weight * reward, weight * config.sac.discount * continues
     value = networks.critics(state.latent, scorer.policies(weights[4:5], state.latent)[0]).mean(0)
     torch.testing.assert_close(batched[4], (first + total + weight * value).mean() / 2)
 

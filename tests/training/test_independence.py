@@ -107,7 +107,8 @@ def test_evaluation_leaves_the_episode_in_a_shared_simulator_alone():
 def test_an_evaluation_that_waits_survives_a_crash():
     class Crashing(OneSimulator):
         def step(self, action):
-            if self.time == 22:
+            self.lived = getattr(self, "lived", 0) + 1
+            if self.time == 22 and self.lived > 40:  # not yet in the survey at the start
                 raise RuntimeError("the simulator hung up")
             return super().step(action)
 

@@ -13,9 +13,9 @@ from dm_control.rl.control import PhysicsError
 from gymnasium.spaces import Box
 
 from worldagent.envs.distractions import Distractions
-from worldagent.envs.images import resize
+from worldagent.envs.environments import resize
 from worldagent.errors import RunError, UserError, unknown
-from worldagent.types import Picture
+from worldagent.types import IMAGE, STATE, Observation, Picture
 
 RESET_ATTEMPTS = 10
 THUMBNAIL_SIZE = 4
@@ -151,6 +151,10 @@ class ControlSuiteEnv(gymnasium.Env[None, np.ndarray]):
         if self._distractions and self._distractions.backgrounds:
             truth["background"] = resize(self._distractions.background, THUMBNAIL_SIZE).ravel()
         return truth
+
+    def read(self, picture: Picture | None, _: None) -> Observation:
+        """The pixels or, with no picture, the state."""
+        return {IMAGE: self.look(picture)} if picture else {STATE: self.state()}
 
     def look(self, picture: Picture) -> np.ndarray:
         host = self._host

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from PIL import Image
 
 from worldagent.actions import kind_of
 from worldagent.config.resolve import action_repeat
 from worldagent.config.schema import Config, PixelsConfig
-from worldagent.envs.images import checked_frame, resize
+from worldagent.envs.images import checked_frame
 from worldagent.envs.senses import Senses
 from worldagent.errors import RunError
 from worldagent.types import Observation, Spec
@@ -194,6 +195,17 @@ class Environments:
 
 def stack_observations(observations: Sequence[Observation]) -> Observation:
     return {name: np.stack([each[name] for each in observations]) for name in observations[0]}
+
+
+def resize(frame: np.ndarray, size: int) -> np.ndarray:
+    """uint8 [H, W, C] to a new [size, size, C], by averaging."""
+
+    def square(plane: np.ndarray) -> np.ndarray:
+        return np.asarray(Image.fromarray(plane).resize((size, size), Image.Resampling.BOX))
+
+    if frame.shape[-1] == 3:
+        return square(frame)
+    return np.stack([square(plane) for plane in frame.transpose(2, 0, 1)], axis=-1)
 
 
 def _space_of(part: np.ndarray) -> spaces.Box:

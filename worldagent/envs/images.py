@@ -5,7 +5,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
-from PIL import Image
 
 from worldagent.errors import UserError
 
@@ -52,8 +51,12 @@ class ImageReader:
                 f"the image space {space} is unbounded; declare its range, such as 0 to 1"
             )
 
-    def __call__(self, image: np.ndarray) -> np.ndarray:
+    def __call__(self, value: Any) -> np.ndarray:
         space = self._space
+        try:
+            image = np.asarray(value)
+        except (TypeError, ValueError):
+            raise UserError(f"the environment gave a {type(value).__name__} for {space}") from None
         if image.shape != space.shape:
             raise UserError(f"the environment gave an image of shape {image.shape} for {space}")
         if space.dtype == np.uint8 and np.issubdtype(image.dtype, np.floating):
@@ -81,14 +84,3 @@ def checked_frame(drawn: Any) -> np.ndarray:
     if frame.dtype != np.uint8 or frame.ndim not in (2, 3):
         raise UserError(f"render() gave {frame.dtype} of shape {frame.shape}, not a uint8 image")
     return _to_channels_last(frame)[..., :3]
-
-
-def resize(frame: np.ndarray, size: int) -> np.ndarray:
-    """uint8 [H, W, C] to a new [size, size, C], by averaging."""
-
-    def square(plane: np.ndarray) -> np.ndarray:
-        return np.asarray(Image.fromarray(plane).resize((size, size), Image.Resampling.BOX))
-
-    if frame.shape[-1] == 3:
-        return square(frame)
-    return np.stack([square(plane) for plane in frame.transpose(2, 0, 1)], axis=-1)

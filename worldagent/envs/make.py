@@ -21,7 +21,7 @@ from worldagent.envs.senses import Senses
 from worldagent.envs.vector import VectorEnvironments
 from worldagent.envs.workers import WorkerEnvironments
 from worldagent.errors import UserError, first_line
-from worldagent.types import IMAGE, STATE, Picture
+from worldagent.types import Picture
 
 SURVEY_STEPS = 500
 QUICK_VIDEO = Picture(192, plain=True)
@@ -165,11 +165,7 @@ def _control_suite(
         env = ControlSuiteEnv(
             domain, str(config.task), camera(config), zoom(config), video, distractions, host
         )
-        return AgentEnv(
-            env,
-            lambda _: {IMAGE: env.look(picture)} if has_pixels else {STATE: env.state()},
-            config,
-        )
+        return AgentEnv(env, partial(env.read, picture if has_pixels else None), config)
 
     first = make(None)
     return [first, *(make(first.unwrapped) for _ in range(count - 1))]

@@ -101,7 +101,7 @@ class Senses:
     def read(self, observation: Any, render: Callable[[], Any]) -> Observation:
         """Frames [H, W, C] of any size, and a float32 vector."""
         values = [
-            read(np.asarray(entry.take(observation)))
+            read(entry.take(observation))
             for entry, read in zip(self.images, self._readers, strict=True)
         ]
         if self.renders:

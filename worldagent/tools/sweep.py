@@ -48,7 +48,7 @@ def plan_jobs(
     @cache
     def settle_once(config: Config) -> Config:
         with ExitStack() as resources:
-            return settle(config, None, resources, say_once)[0]
+            return settle(config, resources, say=say_once)[0]
 
     # Whole comparisons finish first: the earliest axis changes slowest.
     for chosen, (name, variant), values in itertools.product(

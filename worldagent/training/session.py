@@ -47,7 +47,7 @@ def start(
     if config.logdir:
         RunFolder(config.logdir).require_unused()
     with ExitStack() as resources:
-        config, first = settle(config, env_fn, resources, notify)
+        config, first = settle(config, resources, env_fn)
         check_flags_act([config], flags or {})
         session = Session(config, env_fn, first, None, started, resources)
         claim = RunFolder.claimed(config.logdir, task_name(session.config), config.seed)

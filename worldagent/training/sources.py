@@ -37,7 +37,10 @@ SUITE_EPISODE_STEPS = 1000
 
 
 def settle(
-    config: Config, env_fn: EnvFunction | None, resources: ExitStack, say: Callable[[str], None]
+    config: Config,
+    resources: ExitStack,
+    env_fn: EnvFunction | None = None,
+    say: Callable[[str], None] = notify,
 ) -> tuple[Config, OwnEnv | None]:
     """Resolve a config with what its `init`, its recorded episodes and a user's environment say.
 

@@ -31,7 +31,7 @@ from worldagent.data.formats.recording import (
     take_actions,
 )
 from worldagent.data.replay import Replay, Rows
-from worldagent.envs.images import resize
+from worldagent.envs.environments import resize
 from worldagent.errors import UserError
 from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder

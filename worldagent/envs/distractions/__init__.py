@@ -14,7 +14,7 @@ import numpy as np
 from worldagent.config.resolve import render_size
 from worldagent.config.schema import Config
 from worldagent.envs.distractions.backgrounds import Backgrounds
-from worldagent.envs.images import resize
+from worldagent.envs.environments import resize
 from worldagent.seeds import derive_seed
 
 STRENGTHS = {"easy": 0.1, "medium": 0.2, "hard": 0.3}

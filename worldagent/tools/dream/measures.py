@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from worldagent.envs.environments import Environments, stack_observations
-from worldagent.envs.images import resize
+from worldagent.envs.environments import Environments, resize, stack_observations
 from worldagent.nets.networks import Networks
 from worldagent.nets.transition import TransitionModel
 from worldagent.training.rollout import play
