@@ -47,12 +47,12 @@ def main() -> None:
     settings = {"steps": 8000, "eval": {"every": 2000}, "runtime": {"compile": False}}
     run = worldagent.train(worldagent.Config.model_validate(settings), env_fn=Chase)
 
-    policy, env = worldagent.load(run), worldagent.make_env(run, Chase)
+    policy, env = worldagent.load(run), Chase()
     obs, _ = env.reset(seed=0)
     policy.reset()
     total = 0.0
     for _ in range(EPISODE_STEPS):
-        obs, reward, *_ = env.step(policy.act(obs))
+        obs, reward, *_ = env.step(policy.drive(obs))
         total += float(reward)
     print(f"A new episode earned {total:.1f} of at most {EPISODE_STEPS}. Videos: {run / 'videos'}")
 

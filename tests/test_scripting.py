@@ -1,6 +1,7 @@
 """Callbacks, evaluating, tables and driving, from Python."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -75,6 +76,17 @@ def test_the_wrong_call_names_the_right_one(cheetah):
         worldagent.load(worldagent.train(tiny(steps=10), pendulum)).drive([0, 0, 0])
     with pytest.raises(ValueError, match="use act"):
         worldagent.load(cheetah).drive([0])
+
+
+@pytest.mark.slow
+def test_the_manual_leads_from_a_class_to_a_video_and_a_policy_that_succeeds(cli):
+    manual = (EXAMPLES.parent / "docs" / "environments.md").read_text()
+    module, commands, script = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)[:3]
+    Path("lamp.py").write_text(module)
+    for command in commands.splitlines():
+        assert cli(*command.split()[1:])[0] == 0
+    exec(script, names := {})
+    assert names["info"]["is_success"] and Path("lamp.mp4").exists()
 
 
 def example(name):

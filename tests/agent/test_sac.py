@@ -8,6 +8,7 @@ from helpers import CPU, PIXELS, random_batch, spec_of, tiny
 from torch import nn
 
 from worldagent import build
+from worldagent.actions.box import SquashedNormal
 from worldagent.agent.base import LatentSteps
 from worldagent.agent.update import ActorCritic
 from worldagent.config.schema import Config
@@ -27,6 +28,8 @@ class FixedActor(nn.Module):
     def forward(self, latent):
         self.count = len(latent)
         return self
+
+    expect = SquashedNormal.expect
 
     def sample(self):
         return self.a.expand(self.count, 2), torch.full([self.count], -3.0)

@@ -7,7 +7,7 @@ import pytest
 from helpers import TESTS, make_env, rows
 
 from worldagent import Config
-from worldagent.config.resolve import TUNED, Recorded, TaskProtocol, resolve
+from worldagent.config.resolve import TUNED, Recorded, TaskProtocol, inherit, resolve
 from worldagent.config.settings import flatten, labelled, replace, validate, values_of
 from worldagent.runs.folder import RunFolder
 
@@ -61,7 +61,7 @@ def test_updates_keep_the_longer_of_their_two_intervals(repeat, every, gap, upda
 
 
 def test_the_manual_has_the_tuned_table():
-    manual = (TESTS.parent / "docs" / "environments.md").read_text()
+    manual = (TESTS.parent / "docs" / "control-suite.md").read_text()
     for domain, (repeat, camera, zoom) in (TUNED | {"all others": TaskProtocol()}).items():
         assert f"| {domain} | {repeat} | {camera} | {zoom:g} |" in manual
 
@@ -108,8 +108,8 @@ def test_a_gymnasium_env_has_no_protocol(flag, cli):
 @pytest.mark.parametrize(("asked", "camera"), [({}, 0), ({"protocol": "tuned"}, 1)])
 def test_data_that_names_no_camera_is_taken_to_have_the_published_one(asked, camera):
     recorded, said = Recorded(Path("data"), {"action_repeat": 4}, (64, 64, 3), 300, 2), []
-    alone = resolve(Config(data="data", **asked), recorded=recorded)
-    resolve(Config(data="data", domain="cartpole", **asked), recorded=recorded, say=said.append)
+    alone = resolve(inherit(Config(data="data", **asked), recorded=recorded))
+    inherit(Config(data="data", domain="cartpole", **asked), recorded=recorded, say=said.append)
     assert protocol_of(replace(alone, {"domain": "cartpole", "task": "swingup"})) == (
         4,
         camera,

@@ -120,7 +120,7 @@ class Trap:
         ({"reward": np.array([Trap()] * 6)}, "nothing is unpickled"),
         ({"reward": None}, "no array named 'reward'"),
         ({"image": np.zeros((6, 32, 32, 3))}, "frames must be uint8"),
-        ({"image": np.zeros((6, 64, 64, 3), "u1")}, "has the observation shape (64, 64, 3)"),
+        ({"image": np.zeros((6, 64, 64, 3), "u1")}, "shape {'image': (64, 64, 3)}"),
         ({"image": np.zeros((6, 32), "u1")}, "which the Dreamer layout lacks"),
     ],
 )
@@ -207,7 +207,7 @@ def test_collect_keeps_a_folders_frames_alike_and_stays_out_of_the_run(cli):
         worldagent.train(tiny(env="toys:Dot-v0", steps=1, pixels__size=size)) for size in (16, 20)
     )
     assert cli("collect", small, "--episodes", 1, "--out", "out")[0] == 0
-    assert "not (20, 20, 3)" in cli("collect", large, "--episodes", 1, "--out", "out")[2]
+    assert "not {'image': (20, 20, 3)}" in cli("collect", large, "--episodes", 1, "--out", "out")[2]
     assert "inside the run" in cli("collect", small, "--episodes", 1, "--out", small)[2]
     assert loaded("out").count == 21
 
