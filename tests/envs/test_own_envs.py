@@ -191,6 +191,7 @@ def test_arguments_wrappers_and_an_id_without_a_version(cli):
     [
         (["--env-kwargs", "{gravity: 1}"], "unexpected keyword argument 'gravity'"),
         (["--env-kwargs", "g=1"], "expected names with plain values"),
+        (["--env-kwargs", "{g: {0: 1}}"], "keys must be text"),
         (["--env-kwargs", "{g: 1, g: 2}"], "given twice"),
         (["--env-kwargs", "{a: &x [1], b: [*x, *x]}"], "alias"),
         (["--env-wrappers", "os:system"], "not a subclass of gymnasium.Wrapper"),
@@ -228,6 +229,19 @@ def test_defaults_follow_from_the_env_and_are_shown(
     assert (config.action_repeat, config.sac.discount) == (repeat, discount)
     assert config.explore.random_agent_steps == warm_up
     assert f"discount {discount}, warm-up of {warm_up:,}" in error
+
+
+def test_a_windows_pace_does_not_repeat_an_action():
+    class Board(Dot):
+        metadata, length = {"render_fps": 60}, 400
+
+    run = worldagent.train(tiny(steps=1), Board)
+    assert RunFolder(run).read_config().action_repeat == 1
+
+
+def test_arguments_are_read_as_python_json_or_yaml_spell_them():
+    text = Config(env_kwargs="{'a': None, b: True, c: [1e-4, off, '2', none]}").env_kwargs
+    assert json.loads(text) == {"a": None, "b": True, "c": [1e-4, "off", "2", "none"]}
 
 
 def test_numbers_in_info_reach_the_log_eval_and_the_report(cli):

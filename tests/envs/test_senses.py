@@ -1,4 +1,5 @@
 import json
+from enum import StrEnum
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,9 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.spaces import Box
-from helpers import make_env, rows, tiny
+from helpers import TESTS, make_env, rows, tiny
 from recordings import loaded
-from toys import Fixed, Robot, StateDot
+from toys import Dot, Fixed, Robot, StateDot
 
 import worldagent
 from worldagent import Config
@@ -62,6 +63,19 @@ def test_depth_of_no_useful_range_still_tells_a_tenth_apart(space, near):
     assert 0 < levels[0] < levels[1] < 255
 
 
+def test_signed_values_are_never_taken_for_depth():
+    assert first(Box(-1e5, 1e5, (8, 8)), np.full((8, 8), -5e4)).max() == 64
+    with pytest.raises(UserError, match="negative values; declare its range"):
+        first(Box(-np.inf, np.inf, (8, 8, 1)), np.full((8, 8, 1), -0.5))
+
+
+def test_text_and_stacked_cameras_stay_out_of_the_state():
+    space = spaces.Dict(arm=ARM, eyes=Box(0, 255, (2, 20, 20, 3), np.uint8), order=spaces.Text(9))
+    value = {"arm": SEEN["arm"], "eyes": np.stack([BLACK] * 2), "order": "go there"}
+    assert first(space, value, observation="state").tolist() == [0, 1, 3, 4]
+    assert first(space, value)["state"].tolist() == [0, 1, 3, 4]
+
+
 def brightness(obs):
     return {name: part.tolist() if part.ndim == 1 else part.max() for name, part in obs.items()}
 
@@ -105,6 +119,15 @@ def test_a_run_of_format_1_goes_on_seeing_its_image_alone():
     assert first(spaces.Dict(arm=ARM, eye=IMAGE), value, pinned=pinned).max() == 5
 
 
+def test_episodes_of_format_1_are_evaluated_on_the_image_alone():
+    def env():
+        return Fixed(spaces.Dict(arm=ARM, eye=Dot.observation_space), value)
+
+    value = {"arm": SEEN["arm"], "eye": BLACK[:16, :16]}
+    config = Config(data=TESTS / "samples" / "episodes-1", steps=1, threads=1, eval={"episodes": 1})
+    assert rows(worldagent.train(config, env))[-1]["eval/return"] == 0
+
+
 @pytest.mark.parametrize("space", [Box(0, 255, (2, 2)), Box(0, 255, (20, 20, 3), np.uint8)])
 def test_observations_are_copied(space):
     env = Fixed(space, np.zeros(space.shape, space.dtype))
@@ -116,6 +139,7 @@ def test_observations_are_copied(space):
 
 def test_stored_senses_read_what_the_spaces_did():
     space = spaces.Dict(
+        {StrEnum("Key", ["arm"]).arm: type("Own", (Box,), {})(0, 1, (2,))},
         depth=Box(0, np.inf, (8, 8)),
         ranges=Box(-np.inf, np.float32([1, 2])),
         mixed=spaces.Tuple(

@@ -83,14 +83,20 @@ def test_settings_that_a_vector_env_cannot_follow_are_refused(settings, message)
         worldagent.train(tiny(**settings), lambda: SyncVectorEnv([Dot] * 2))
 
 
+def test_a_resume_needs_a_vector_env_of_the_same_size():
+    run = worldagent.train(tiny(envs=None, steps=10), lambda: SyncVectorEnv([Dot] * 2))
+    with pytest.raises(ValueError, match="envs is 2, but the vector environment has 3"):
+        worldagent.resume(run, steps=20, env_fn=lambda: SyncVectorEnv([Dot] * 3))
+
+
 def test_workers_give_the_same_run_from_other_processes_and_end_with_it():
     class Signing(Dot):
         def reset(self, **arguments):
             Path(f"{os.getpid()}.pid").touch()
             return super().reset(**arguments)
 
-    config = tiny(envs=2, eval__video=True, env_workers=True)
-    run = worldagent.train(config, Signing)
+    gymnasium.register("Signing-v0", Signing)
+    run = worldagent.train(tiny(env="Signing-v0", envs=2, eval__video=True, env_workers=True))
     others = {int(path.stem) for path in Path().glob("*.pid")} - {os.getpid()}
     assert len(others) == 2 and not any(map(psutil.pid_exists, others))
     assert same_weights(run, worldagent.train(tiny(envs=2), Dot))

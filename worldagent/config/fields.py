@@ -12,7 +12,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from worldagent.config.schedule import Schedule, counts_updates, extremes
 
 CLASS_NAME = r"\w+(\.\w+)*:\w+"
-_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_WORDS: dict[str, Any] = {"true": True, "True": True, "false": False, "False": False}
+_WORDS |= dict.fromkeys(("null", "None", "~", ""))
 
 
 class Section(BaseModel):
@@ -64,9 +65,18 @@ def _keyword_arguments(given: Any) -> str | None:
         )
         if not isinstance(values, dict | None):
             raise TypeError
-        return json.dumps(values) if values else None
+        text = json.dumps(values)
+        if _keys(json.loads(text)) != _keys(values):
+            raise ValueError("its keys must be text; pass other values in an env_fn")
+        return text if values else None
     except (yaml.YAMLError, TypeError, RecursionError):
         raise ValueError('expected names with plain values, such as {"gravity": 9.8}') from None
+
+
+def _keys(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return [*value, *_keys(list(value.values()))]
+    return [key for each in value for key in _keys(each)] if isinstance(value, list | tuple) else []
 
 
 def _plain(node: yaml.Node | None, seen: set[int]) -> Any:
@@ -79,7 +89,7 @@ def _plain(node: yaml.Node | None, seen: set[int]) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_plain(item, seen) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        values = {key.value: _plain(value, seen) for key, value in node.value}
+        values = {_plain(key, seen): _plain(value, seen) for key, value in node.value}
         if len(values) < len(node.value):
             raise ValueError("a name is given twice")
         return values
@@ -88,7 +98,7 @@ def _plain(node: yaml.Node | None, seen: set[int]) -> Any:
         return node.value
     for read in (_WORDS.__getitem__, int, float):
         with suppress(KeyError, ValueError):
-            return read(node.value.lower())
+            return read(node.value)
     return node.value
 
 

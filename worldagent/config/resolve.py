@@ -300,6 +300,8 @@ def _from_recording(recorded: Recorded, given: Values) -> Values:
     )
     if recorded_task and asked_task and recorded_task != asked_task:
         raise UserError(f"{recorded.path} was recorded on {recorded_task}, not {asked_task}")
+    if "pinned.one_part" in given:
+        found.pop("pinned.one_part", None)
     for name in ENV_OPTIONS:
         theirs, ours = found.pop(name, None) or None, given.get(name) or None
         if "env" in found and "env" in given and theirs != ours:

@@ -278,7 +278,7 @@ class PinnedConfig(Section):
     episode_steps: Count | None = None
     """Of a Gymnasium env that is trained in, as found at the start. Defaults follow from it."""
     steps_per_second: Annotated[float, Field(gt=0)] | None = None
-    """Of such an env, in simulated time."""
+    """Of such an env, if it simulates time."""
     bins: Annotated[int, Field(ge=16, le=1024), Whole] = 96
     """Bins of the critics' value distribution."""
     coarse_size: Width = 32

@@ -215,14 +215,15 @@ def _space_of(part: np.ndarray) -> spaces.Box:
 
 
 def steps_per_second(env: Any) -> float:
-    """In simulated time. `render_fps` is often only the pace of a window, as on Pendulum."""
+    return simulated_rate(env) or float(env.metadata.get("render_fps") or 30)
+
+
+def simulated_rate(env: Any) -> float | None:
+    """Steps in a simulated second, if the env has a time. `render_fps` may be a window's pace."""
     declared = env.metadata.get("render_fps") or 0
-    dt = getattr(env.unwrapped, "dt", None)
-    # A dt that fits twice into a declared frame is that of the physics inside a step.
-    if (
-        isinstance(dt, Real)
-        and 0 < float(dt) <= MAX_FRAME_SECONDS
-        and not 0 < float(dt) * declared <= 0.5
-    ):
-        return 1 / float(dt)
-    return float(declared or 30)
+    dt, tau = (getattr(env.unwrapped, name, None) for name in ("dt", "tau"))
+    if isinstance(dt, Real) and 0 < float(dt) <= MAX_FRAME_SECONDS:
+        # A dt that fits twice into a declared frame is that of the physics inside a step.
+        return float(declared) if 0 < float(dt) * declared <= 0.5 else 1 / float(dt)
+    agrees = isinstance(tau, Real) and math.isclose(float(tau) * declared, 1)
+    return float(declared) if agrees else None

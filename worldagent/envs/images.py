@@ -45,7 +45,9 @@ class ImageReader:
         self._is_bytes = bool(np.all(low == 0) and np.all(high == 255))
         # A depth camera declares no range, or all that 16 bits hold, and uses a sliver of that.
         is_grey = (frame_shape(space) or ())[2:] == (1,)
-        self._is_depth = is_grey and high.max() >= np.iinfo(np.int16).max and not plainly
+        is_signed = -np.inf < low.min() < 0 and space.dtype != np.int16
+        is_vast = high.max() >= np.iinfo(np.int16).max
+        self._is_depth = is_grey and is_vast and not (is_signed or plainly)
         if not (self._is_depth or space.is_bounded()):
             raise UserError(
                 f"the image space {space} is unbounded; declare its range, such as 0 to 1"
@@ -66,7 +68,9 @@ class ImageReader:
         return _to_channels_last(image)
 
     def _unit(self, image: np.ndarray) -> np.ndarray:
-        if self._is_depth:  # Where a camera measures nothing, it gives 0 or NaN.
+        if self._is_depth:  # Where a camera measures nothing, it gives 0, -1 or NaN.
+            if (np.isfinite(image) & (image < 0) & (image != -1)).any():
+                raise UserError(f"{self._space} holds negative values; declare its range")
             depth = np.nan_to_num(image).clip(NEAREST, FURTHEST)
             return np.log(depth / NEAREST) / np.log(FURTHEST / NEAREST)
         unit = (image - self._low) / self._span

@@ -14,7 +14,7 @@ from worldagent.config.fields import split_wrapper
 from worldagent.config.resolve import LONG_EPISODE, action_repeat, camera, render_size, zoom
 from worldagent.config.schema import Config
 from worldagent.config.settings import replace
-from worldagent.envs.environments import AgentEnv, AnyEnv, Environments
+from worldagent.envs.environments import AgentEnv, AnyEnv, Environments, simulated_rate
 from worldagent.envs.gymnasium_envs import EnvFunction, OwnEnv, open_env
 from worldagent.envs.opengl import choose_renderer, require_renderer
 from worldagent.envs.senses import Senses
@@ -58,7 +58,8 @@ def make_environments(
     if config.env_workers and count > 1:
         if first is not None:
             first.close()
-        return WorkerEnvironments(partial(make_environments, config, 1, env_fn), count)
+        spec = config.env and gymnasium.registry.get(config.env.rpartition(":")[2])
+        return WorkerEnvironments(partial(_in_worker, config, env_fn, spec), count)
     with ExitStack() as if_refused:
         opened = [open_env(config, env_fn) if first is None else first]
         if_refused.callback(opened[0].close)
@@ -68,6 +69,12 @@ def make_environments(
         envs = _side_by_side(opened, config)
         if_refused.pop_all()
     return envs
+
+
+def _in_worker(config: Config, env_fn: EnvFunction | None, spec: Any) -> Environments:
+    if spec and ":" not in str(config.env):  # The user's script may have registered it.
+        gymnasium.registry.setdefault(spec.id, spec)
+    return make_environments(config, 1, env_fn)
 
 
 def _side_by_side(opened: list[Any], config: Config) -> Environments:
@@ -86,12 +93,10 @@ def survey(env: OwnEnv, config: Config) -> Config:
     length = (env.spec and env.spec.max_episode_steps) or _episode_length(envs)
     facts: dict[str, Any] = {
         "pinned.episode_steps": min(length, config.time_limit),
-        "pinned.steps_per_second": envs.fps,
+        "pinned.steps_per_second": simulated_rate(env),
     }
     if isinstance(env, VectorEnv):
-        if config.envs not in (None, len(envs)):
-            raise UserError(f"envs is {config.envs}, but the vector environment has {len(envs)}")
-        facts |= {"envs": len(envs), "action_repeat": config.action_repeat or 1}
+        facts |= {"envs": config.envs or len(envs), "action_repeat": config.action_repeat or 1}
     return replace(config, facts)
 
 

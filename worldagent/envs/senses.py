@@ -5,6 +5,7 @@ Each image is a part. All other entries are flattened and joined into one more, 
 
 import re
 from collections.abc import Callable, Iterator
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +82,7 @@ class Senses:
             images, others, renders = _for_pixels(entries, picked, config)
         else:
             others = [each for each in picked or entries if not _is_no_state(each, config)]
-        vectors = [each for each in others if _has_fixed_size(each.space)]
+        vectors = [each for each in others if _is_numeric(each.space, config)]
         if renders and not can_render:
             raise UserError(
                 f"there are no pixels: the observation space {space} holds no image and "
@@ -111,9 +112,10 @@ class Senses:
         return dict(zip(self.sources, values, strict=True))
 
     def stored(self) -> StateDict:
-        """In plain values, or empty where a space cannot be described."""
-        if any(type(each.space).__name__ not in _STORABLE for each in self.images + self.vectors):
-            return {}
+        """In plain values, or empty where an entry cannot be described."""
+        for path, space in self.images + self.vectors:
+            if not (_kind(space) and all(isinstance(key, str | Integral) for key in path)):
+                return {}
         images, vectors = (list(map(_describe, each)) for each in (self.images, self.vectors))
         return {"images": images, "vectors": vectors, "renders": self.renders}
 
@@ -164,7 +166,9 @@ def _is_no_state(entry: Entry, config: Config) -> bool:
     """A matrix of floats may be a grey image, but where states are asked for it is a state."""
     space = entry.space
     is_picture = _is_plain_image(space) and (len(space.shape or ()) == 3 or space.dtype == np.uint8)
-    return is_picture and (_is_at_top(entry) or not config.pinned.one_part)
+    if config.pinned.one_part:
+        return is_picture and _is_at_top(entry)
+    return is_picture or bool(entry.path and frame_shape(space) and space.dtype == np.uint8)
 
 
 def _is_plain_image(space: Space[Any]) -> bool:
@@ -176,7 +180,9 @@ def _is_at_top(entry: Entry) -> bool:
     return len(entry.path) <= 1 and all(isinstance(key, str) for key in entry.path)
 
 
-def _has_fixed_size(space: Space[Any]) -> bool:
+def _is_numeric(space: Space[Any], config: Config) -> bool:
+    if isinstance(space, spaces.Text):
+        return config.pinned.one_part
     try:
         return space.is_np_flattenable and spaces.flatdim(space) > 0
     except NotImplementedError:  # a user's own kind of space
@@ -202,15 +208,21 @@ def _flat(entry: Entry, observation: Any) -> np.ndarray:
     return flat
 
 
+def _kind(space: Space[Any]) -> str:
+    return next((name for name in _STORABLE if isinstance(space, getattr(spaces, name))), "")
+
+
 def _describe(entry: Entry) -> StateDict:
-    kind, arguments = type(entry.space).__name__, {}
+    kind, arguments = _kind(entry.space), {}
     for name in _STORABLE[kind]:
         value = np.asarray(getattr(entry.space, name))
         is_even = name in ("low", "high") and value.min() == value.max()
         arguments[name] = (
             str(value) if name == "dtype" else (value.min() if is_even else value).tolist()
         )
-    return {"path": list(entry.path), "space": kind, "arguments": arguments}
+    # A subclass, such as an enumeration, would keep the checkpoint from loading.
+    path = [str.__str__(key) if isinstance(key, str) else int(key) for key in entry.path]
+    return {"path": path, "space": kind, "arguments": arguments}
 
 
 def _rebuild(stored: StateDict) -> Entry:

@@ -103,6 +103,8 @@ class Sources:
         if not config.data:
             self.envs = make_environments(config, env_count(config), env_fn, first=first)
             resources.callback(self.envs.close)
+            if (count := len(self.envs)) != env_count(config):
+                raise UserError(f"envs is {config.envs}, but the vector environment has {count}")
         if self.envs or config.domain or config.task or config.env or env_fn:
             self.eval_envs = self._for_evaluation(env_fn)
             self.renderer = choose_renderer()

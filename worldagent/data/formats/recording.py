@@ -24,15 +24,16 @@ MAX_BYTES = 64 * 1024
 BOUNDS, KIND = "action_bounds", "action_kind"
 _PICTURE = ("pixels.camera", "pixels.zoom", "pixels.rendering", "pixels.render_size", "distract")
 _DISTRACTION = ("distraction.kinds", "distraction.dynamic")
+ONE_PART = "pinned.one_part"
 _ALWAYS = (*TASK, *ENV_OPTIONS, "parts", "action_repeat", "time_limit")
-_NAMES = (*_ALWAYS, "pixels.source", *_PICTURE, *_DISTRACTION)
+_NAMES = (*_ALWAYS, ONE_PART, "pixels.source", *_PICTURE, *_DISTRACTION)
 
 Recording = dict[str, Any]
 
 
 def recording_of(config: Config, actions: ActionKind | None) -> Recording:
     values = values_of(resolve(config)) | {"pixels.render_size": render_size(config)}
-    names = list(_ALWAYS)
+    names = [*_ALWAYS] if config.domain else [*_ALWAYS, ONE_PART]
     if config.observation == "pixels":
         names += ["pixels.source"] if config.env else _PICTURE if config.domain else []
     if config.distract != "none":
@@ -59,8 +60,10 @@ def take_actions(recording: Recording, size: int, where: Path) -> ActionKind:
 
 
 def first_difference(recording: Recording, other: Recording) -> str | None:
-    """Bounds may be missing from either."""
+    """Bounds may be missing from either. Which parts were read shows in the files' shapes."""
     for name in recording | other:
+        if name == ONE_PART:
+            continue
         if name in (BOUNDS, KIND) and not (name in recording and name in other):
             continue
         if recording.get(name) != other.get(name):
@@ -88,6 +91,8 @@ def read_recording(folder: Path) -> Recording | None:
             f"{FORMAT_VERSION}; upgrade worldagent"
         )
     known = {name: stored[name] for name in _NAMES if stored.get(name) is not None}
+    if "time_limit" in known and "domain" not in known:  # as 0.1.0's collect wrote it
+        known.setdefault(ONE_PART, True)
     if "pixels.camera" in known:
         known.setdefault("pixels.zoom", 1)
     values = values_of(validate(labelled(known, str(path))))
