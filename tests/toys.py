@@ -165,13 +165,20 @@ class Fixed(gymnasium.Env):
 
 
 class Broken(StateDot):
+    def __init__(self, render_mode=None, lasts=0):
+        super().__init__(render_mode)
+        self.lasts = lasts
+
     def step(self, action):
-        raise RuntimeError("the robot fell over")
+        if not self.lasts:
+            raise RuntimeError("the robot fell over")
+        self.lasts -= 1
+        return super().step(action)
 
 
 gymnasium.register("Dot-v0", Dot)
 gymnasium.register("StateDot-v0", StateDot)
-gymnasium.register("Broken-v0", Broken)
+gymnasium.register("Broken-v0", Broken, kwargs={"lasts": 40})
 gymnasium.register("Buttons-v0", Buttons)
 gymnasium.register("Robot-v0", Robot)
 gymnasium.register("Reach-v0", Reach)

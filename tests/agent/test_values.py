@@ -130,7 +130,7 @@ def test_learning_is_the_same_in_any_unit_of_reward():
         return [*in_units, last["loss/critic"], last["loss/reward"], last["agent/temperature"]]
 
     plain = logged(1)
-    assert logged(1e-3) == pytest.approx(plain, rel=0.02) == logged(1e3)
+    assert logged(2**-10) == pytest.approx(plain, rel=0.02) == logged(2**10)
 
 
 @pytest.mark.parametrize("growth", [0.2, 6])

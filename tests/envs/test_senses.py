@@ -182,6 +182,6 @@ def test_several_parts_go_through_the_whole_product(cli):
 
 @pytest.mark.slow
 def test_a_task_that_needs_two_cameras_and_a_vector_is_solved():
-    settings = {"steps": 5000, "threads": 1, "eval": {"video": False, "every": 5000}}
+    settings = {"steps": 8000, "threads": 1, "eval": {"video": False, "every": 8000}}
     run = worldagent.train(Config(**settings, pixels={"size": 16}), Robot)
-    assert rows(run)[-1]["eval/return"] >= 9.5
+    assert rows(run)[-1]["eval/return"] >= 9  # Any two of the three give 5.

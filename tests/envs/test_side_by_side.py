@@ -109,5 +109,5 @@ def test_an_error_in_a_worker_shows_the_users_line():
             return 1 / (os.getpid() == parent or self.time < 3)
 
     parent = os.getpid()
-    with pytest.raises(RuntimeError, match=r"ZeroDivisionError.*line \d+: return 1 /"):
+    with pytest.raises(RuntimeError, match=r"ZeroDivisionError.*in (\S+\.)?reward, line \d+"):
         worldagent.train(tiny(envs=2, env_workers=True), Late)

@@ -1,6 +1,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from worldagent.config.load import dump_config
 from worldagent.runs.folder import RunFolder
 from worldagent.tools.jobs import Ending, Job, SlurmTask
 from worldagent.tools.sweep import runs_that_fit, share_cores
+from worldagent.training.sources import settle
 
 
 @pytest.fixture(autouse=True)
@@ -178,6 +180,8 @@ def test_a_preempted_job_checkpoints_and_requeues():
     executor = submitit.LocalExecutor("slurm", max_num_timeout=3)
     executor.update_parameters(timeout_min=5)
     config = tiny(env="toys:StateDot-v0", observation="state", steps=2000, checkpoint__every=100)
+    with ExitStack() as resources:
+        config, _ = settle(config, resources)
     handle = executor.submit(Findable(Job(config, Path("s/seed0")), threads=1))
     try:
         wait_for(Path("s/seed0/checkpoint.pt").exists)

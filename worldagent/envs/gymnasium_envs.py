@@ -54,6 +54,8 @@ def users_code() -> Iterator[None]:
         own = [each for each in theirs if not each.filename.startswith(_LIBRARIES)]
         frame = (own or theirs or frames)[-1]
         place = f"{Path(frame.filename).name}, line {frame.lineno}: {frame.line}"
+        if not frame.line:  # A worker's copy of a script's class has no file.
+            place = f"in {frame.name}, line {frame.lineno}"
         raise UserError(f"the environment raised {cause} ({place})") from error
 
 
@@ -61,6 +63,7 @@ def full_id(name: str) -> str:
     """`ID` or `module:ID`, with the newest version if it has none. The module is imported."""
     module, colon, env_id = name.rpartition(":")
     if module:
+        choose_renderer()  # before the module imports MuJoCo
         with users_code():
             plugins.import_module(module)
     if env_id not in gymnasium.registry:
