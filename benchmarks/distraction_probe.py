@@ -13,7 +13,7 @@ from torch import Tensor
 
 from worldagent.envs.make import QUICK_VIDEO
 from worldagent.tools.dream.measures import r_squared
-from worldagent.training.rollout import play
+from worldagent.training.evaluation import play
 from worldagent.training.trained import TrainedAgent
 from worldagent.types import IMAGE
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import worldagent
 from worldagent.envs.make import QUICK_VIDEO
-from worldagent.training.rollout import play
+from worldagent.training.evaluation import play
 from worldagent.training.trained import TrainedAgent
 
 EPISODES, PATHS, SAMPLED_STEPS, STRIDE = 8, 100, 15, 10

@@ -15,7 +15,7 @@ from torch import Tensor
 from worldagent.config.resolve import action_repeat
 from worldagent.config.settings import labelled, validate
 from worldagent.envs.make import as_gymnasium, make_environments
-from worldagent.training.rollout import evaluate
+from worldagent.training.evaluation import evaluate
 from worldagent.types import IMAGE, Carry, Policy, Tensors
 
 SMALLEST_IMAGE = 36  # Its CNN leaves nothing of a smaller one.

@@ -7,7 +7,8 @@ import pytest
 from helpers import TESTS, make_env, rows
 
 from worldagent import Config
-from worldagent.config.resolve import TUNED, Recorded, TaskProtocol, inherit, resolve
+from worldagent.config.inherited import Recorded
+from worldagent.config.resolve import TUNED, TaskProtocol, inherit, resolve
 from worldagent.config.settings import flatten, labelled, replace, validate, values_of
 from worldagent.runs.folder import RunFolder
 

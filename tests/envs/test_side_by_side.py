@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
+import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from helpers import rows, same_weights, tiny
 from recordings import loaded
@@ -100,6 +101,19 @@ def test_workers_give_the_same_run_from_other_processes_and_end_with_it():
     others = {int(path.stem) for path in Path().glob("*.pid")} - {os.getpid()}
     assert len(others) == 2 and not any(map(psutil.pid_exists, others))
     assert same_weights(run, worldagent.train(tiny(envs=2), Dot))
+
+
+@pytest.mark.slow
+def test_one_seed_gives_one_run_where_workers_draw_from_torchs_generator():
+    class Noisy(Dot):
+        def __init__(self):
+            super().__init__()
+            self.size_of_noise = torch.rand(()).item()
+
+        def reward(self):
+            return self.size_of_noise * torch.rand(()).item()
+
+    assert same_weights(*(worldagent.train(tiny(envs=2, env_workers=True), Noisy) for _ in "ab"))
 
 
 @pytest.mark.slow

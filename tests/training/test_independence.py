@@ -20,7 +20,7 @@ from toys import Dot, Pointing
 import worldagent
 from worldagent import Config
 from worldagent.envs.make import make_environments
-from worldagent.training.rollout import evaluate
+from worldagent.training.evaluation import evaluate
 from worldagent.types import Policy
 
 

@@ -62,6 +62,7 @@ class WorkerEnvironments(Environments):
 
 def _serve(link: Connection) -> None:
     torch.set_num_threads(1)
+    torch.manual_seed(0)  # For an env that draws from it: when it is made, and in each episode.
     (recipe,) = link.recv()
     try:
         envs = cloudpickle.loads(recipe)()
@@ -73,6 +74,8 @@ def _serve(link: Connection) -> None:
         while True:
             post(link, reply)
             name, *arguments = link.recv()
+            if name == "reset":
+                torch.manual_seed(arguments[-1])
             try:
                 reply = getattr(envs, name)(*arguments), envs.latest[0]
             except (UserError, RunError) as error:

@@ -24,7 +24,7 @@ from worldagent.files import write_atomically
 from worldagent.machine import torch_threads
 from worldagent.runs.folder import RunFolder
 from worldagent.seeds import derive_seed
-from worldagent.training.rollout import play
+from worldagent.training.evaluation import play
 from worldagent.training.trained import TrainedAgent
 from worldagent.types import IMAGE, Observation, Policy
 

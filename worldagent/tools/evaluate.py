@@ -12,7 +12,7 @@ from worldagent.envs.gymnasium_envs import EnvFunction
 from worldagent.envs.make import FINE_VIDEO, require_video
 from worldagent.errors import UserError, notify
 from worldagent.runs.video import check_video_path, write_video
-from worldagent.training import rollout
+from worldagent.training import evaluation
 from worldagent.training.trained import TrainedAgent
 
 
@@ -31,14 +31,14 @@ def evaluate(
     agent = TrainedAgent(run, given | ({"env": None, "env_kwargs": None} if env_fn else {}))
     config = agent.config
     check_flags_act([config], labelled(given, "eval"))
-    rollout.check_episodes(config.eval.episodes)
+    evaluation.check_episodes(config.eval.episodes)
     if saliency and not (video and agent.spec.images):
         raise UserError("--saliency needs --video, and a run that learned from pixels")
     count = eval_env_count(config)
     with closing(agent.make_environments(FINE_VIDEO, env_fn, count=count)) as envs:
         if video:
             require_video(envs, config)
-        result = rollout.evaluate(
+        result = evaluation.evaluate(
             envs,
             agent.policy(),
             config.eval.episodes,

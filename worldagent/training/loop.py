@@ -24,8 +24,9 @@ from worldagent.runs import checkpoint
 from worldagent.runs.checkpoint import Checkpoint
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.logger import Logger, LogPosition
+from worldagent.training.evaluation import Evaluator
 from worldagent.training.progress import Progress, Stopped, StopRequest
-from worldagent.training.rollout import Collector, Evaluator, info_means, logged_info
+from worldagent.training.rollout import Collector, info_means, logged_info
 from worldagent.types import Learner, StateDict
 
 # It gets each row of metrics, and ends the run by returning False.

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from worldagent.config.resolve import Recorded
+from worldagent.config.inherited import Recorded
 from worldagent.config.schema import PixelsConfig
 from worldagent.data.formats.arrays import SUFFIXES, open_arrays
 from worldagent.data.formats.layouts import (

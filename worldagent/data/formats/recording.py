@@ -11,7 +11,8 @@ from worldagent.actions import KINDS
 from worldagent.actions.box import BoxActions
 from worldagent.actions.choices import ChoiceActions
 from worldagent.actions.kind import ActionKind
-from worldagent.config.resolve import ENV_OPTIONS, TASK, render_size, resolve
+from worldagent.config.inherited import ENV_OPTIONS, TASK
+from worldagent.config.resolve import render_size, resolve
 from worldagent.config.schema import Config
 from worldagent.config.settings import labelled, validate, values_of
 from worldagent.errors import UserError

@@ -24,7 +24,7 @@ from worldagent.tools.dream.measures import (
     record_episode,
     roll_out,
 )
-from worldagent.training.rollout import MAX_VIDEO_FRAMES
+from worldagent.training.evaluation import MAX_VIDEO_FRAMES
 from worldagent.training.trained import TrainedAgent
 from worldagent.types import Picture
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from worldagent.envs.environments import Environments, resize, stack_observations
 from worldagent.nets.networks import Networks
 from worldagent.nets.transition import TransitionModel
-from worldagent.training.rollout import play
+from worldagent.training.evaluation import play
 from worldagent.types import Policy
 
 PICTURE_SIZE = 64

@@ -17,7 +17,7 @@ from worldagent.nets.encoders import Encoder
 from worldagent.nets.heads import SmallPolicies
 from worldagent.nets.networks import ModelNetworks
 from worldagent.seeds import derive_seed
-from worldagent.training.rollout import Moment, play
+from worldagent.training.evaluation import Moment, play
 from worldagent.training.trained import TrainedAgent
 from worldagent.types import Carry, LatentState, Observation, Policy, Tensors
 
