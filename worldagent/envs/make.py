@@ -59,7 +59,7 @@ def make_environments(
         if first is not None:
             first.close()
         spec = config.env and gymnasium.registry.get(config.env.rpartition(":")[2])
-        return WorkerEnvironments(partial(_in_worker, config, env_fn, spec), count)
+        return WorkerEnvironments(partial(_in_worker, config, env_fn, spec), count, config.seed)
     with ExitStack() as if_refused:
         opened = [open_env(config, env_fn) if first is None else first]
         if_refused.callback(opened[0].close)

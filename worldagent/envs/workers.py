@@ -11,6 +11,7 @@ import torch
 
 from worldagent.envs.environments import Environments, Outcome
 from worldagent.errors import RunError, UserError, first_line
+from worldagent.seeds import derive_seed
 from worldagent.worker import Worker, post
 
 SECONDS_TO_CLOSE = 10
@@ -19,7 +20,7 @@ SECONDS_TO_CLOSE = 10
 class WorkerEnvironments(Environments):
     """`make` gives one environment. It may come from a script or a notebook."""
 
-    def __init__(self, make: Callable[[], Environments], count: int) -> None:
+    def __init__(self, make: Callable[[], Environments], count: int, seed: int) -> None:
         try:
             recipe = cloudpickle.dumps(make)
         except Exception as error:  # Each kind of object fails in its own way.
@@ -27,8 +28,8 @@ class WorkerEnvironments(Environments):
         self.members, self.latest = [], [{} for _ in range(count)]
         self._workers = [Worker("environment", _serve) for _ in range(count)]
         try:
-            for worker in self._workers:
-                worker.send(recipe)
+            for index, worker in enumerate(self._workers):
+                worker.send(recipe, derive_seed(seed, "environment worker", index))
             replies = [worker.receive() for worker in self._workers]
         except BaseException:
             self.close()
@@ -62,8 +63,8 @@ class WorkerEnvironments(Environments):
 
 def _serve(link: Connection) -> None:
     torch.set_num_threads(1)
-    torch.manual_seed(0)  # For an env that draws from it: when it is made, and in each episode.
-    (recipe,) = link.recv()
+    recipe, seed = link.recv()
+    torch.manual_seed(seed)  # For an env that draws from it, as it is made and in each episode.
     try:
         envs = cloudpickle.loads(recipe)()
     except UserError as error:
