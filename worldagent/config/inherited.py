@@ -47,7 +47,7 @@ def from_recorded(
     listed = ", ".join(f"{name} {value}" for name, value in assumed.items())
     if listed and (config.domain or not recorded.settings):  # Only dm_control has protocols.
         say(f"The data does not say how it was recorded. Assuming the usual: {listed}.")
-    values = assumed | _from_recording(recorded, given)
+    values = assumed | _stated_recording(recorded, given)
     return values | _frame_size(recorded, so_far | values) | _replay_for(recorded, config)
 
 
@@ -67,7 +67,7 @@ def _assumed_recording(config: Config, recorded: Recorded, given: Values) -> Val
     return {name: value for name, value in usual.items() if name not in given}
 
 
-def _from_recording(recorded: Recorded, given: Values) -> Values:
+def _stated_recording(recorded: Recorded, given: Values) -> Values:
     found = recorded.settings | {"observation": "pixels" if recorded.frame_shape else "state"}
     recorded_task, asked_task = (
         "-".join(each[name] for name in TASK if name in each) for each in (found, given)
