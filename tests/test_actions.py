@@ -58,12 +58,21 @@ def test_choices_are_drawn_by_their_probabilities_and_know_their_entropy():
 def test_the_gradient_of_a_choices_value_is_that_of_the_sum_over_all_actions():
     table, logits = torch.tensor([[1.0, 5, -2], [0, -3, 4]]), torch.randn(5, requires_grad=True)
     exact = logits[:2].softmax(0) @ table @ logits[2:].softmax(0)
-    value, _ = DIALS.distribution(logits.expand(20_000, -1)).expect(
-        lambda action: ((action[..., :2] @ table) * action[..., 2:]).sum(-1)
+    value = DIALS.distribution(logits.expand(20_000, -1)).missed_gradient(
+        lambda action: ((action[..., :2] @ table) * action[..., 2:]).sum(-1), torch.tensor(1e-6)
     )
-    assert value.mean().item() == pytest.approx(exact.item(), abs=0.05)
     ours, theirs = (torch.autograd.grad(each, logits)[0] for each in (value.mean(), exact))
     assert ours == pytest.approx(theirs, abs=0.02)
+
+
+def test_an_actor_that_is_certain_of_the_worst_options_is_still_drawn_to_the_best():
+    logits, half = torch.tensor([[50.0, 0, 50, 0, 0]], requires_grad=True), torch.tensor(0.5)
+    values = half * torch.tensor([1.0, 3, 1, 2, 5]).log()
+    wanted = torch.tensor([1 / 4 - 1, 3 / 4, 1 / 8 - 1, 2 / 8, 5 / 8])
+    loss, _ = DIALS.distribution(logits).soft_loss(lambda action: action @ values, half)
+    gain = DIALS.distribution(logits).missed_gradient(lambda action: action @ values, half)
+    for climbed in (-loss, gain):
+        assert torch.autograd.grad(climbed, logits)[0][0] == pytest.approx(half * wanted, abs=1e-5)
 
 
 def test_noise_on_choices_is_the_chance_of_a_random_one():

@@ -29,7 +29,7 @@ class FixedActor(nn.Module):
         self.count = len(latent)
         return self
 
-    expect = SquashedNormal.expect
+    soft_loss = SquashedNormal.soft_loss
 
     def sample(self):
         return self.a.expand(self.count, 2), torch.full([self.count], -3.0)

@@ -32,11 +32,11 @@ class StretchedBeta(NamedTuple):
         upper, lower = drawn.to(counts.device)
         return (upper - lower) / (upper + lower), -self.entropy()
 
-    def expect(self, value_of: Valuation) -> tuple[Tensor, Tensor]:
+    def soft_loss(self, value_of: Valuation, temperature: Tensor) -> tuple[Tensor, Tensor]:
         action, log_prob = self.sample()
-        return value_of(action), log_prob
+        return temperature * log_prob - value_of(action), log_prob
 
-    def missed_gradient(self, value_of: Valuation) -> Tensor:
+    def missed_gradient(self, value_of: Valuation, temperature: Tensor) -> Tensor:
         return torch.zeros_like(self[0][:, 0])
 
     def entropy(self) -> Tensor:

@@ -47,11 +47,11 @@ class SquashedNormal(NamedTuple):
         unsquashed = self.mean + self.log_std.exp() * noise
         return unsquashed.tanh(), self.log_prob(unsquashed)
 
-    def expect(self, value_of: Valuation) -> tuple[Tensor, Tensor]:
+    def soft_loss(self, value_of: Valuation, temperature: Tensor) -> tuple[Tensor, Tensor]:
         action, log_prob = self.sample()
-        return value_of(action), log_prob
+        return temperature * log_prob - value_of(action), log_prob
 
-    def missed_gradient(self, value_of: Valuation) -> Tensor:
+    def missed_gradient(self, value_of: Valuation, temperature: Tensor) -> Tensor:
         return torch.zeros_like(self[0][:, 0])
 
     def log_prob(self, unsquashed: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class Categoricals(NamedTuple):
         action = self.kind.one_hot(log_probs + noise.to(log_probs.device))
         return action, (log_probs.exp() * log_probs).sum((-2, -1))
 
-    def expect(self, value_of: Valuation) -> tuple[Tensor, Tensor]:
+    def soft_loss(self, value_of: Valuation, temperature: Tensor) -> tuple[Tensor, Tensor]:
         """Each choice tries all its options, while the others keep to one sample."""
         action, log_prob = self.sample()
         with torch.no_grad():
@@ -45,12 +45,16 @@ class Categoricals(NamedTuple):
             tried = torch.eye(len(owner), device=action.device)[:, None]
             values = value_of(torch.where((owner[:, None] == owner)[:, None], tried, action)).T
             sampled = (action * values).sum(-1, keepdim=True) / len(self.kind.counts)
+            wanted = (self.kind.by_choice(values) / temperature).softmax(-1)
         gains = self.kind.in_a_row(self.log_probs.exp()) * (values - sampled)
-        return sampled[:, 0] + gains.sum(-1), log_prob
+        # Only this term still has a gradient once the actor is certain, and perhaps wrong.
+        cross_entropy = -(wanted * self.log_probs).sum((-2, -1))
+        return temperature * (log_prob + cross_entropy) - sampled[:, 0] - gains.sum(-1), log_prob
 
-    def missed_gradient(self, value_of: Valuation) -> Tensor:
-        value, _ = self.expect(value_of)
-        return value - value.detach()
+    def missed_gradient(self, value_of: Valuation, temperature: Tensor) -> Tensor:
+        loss, log_prob = self.soft_loss(value_of, temperature)
+        gain = temperature * log_prob - loss
+        return gain - gain.detach()
 
     def cloning_error(self, action: Tensor) -> Tensor:
         return -(self.kind.in_a_row(self.log_probs) * action).sum(-1) / len(self.kind.counts)

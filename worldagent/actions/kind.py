@@ -28,11 +28,11 @@ class Distribution(Protocol):
     def sample(self, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         """An action [..., A] and an estimate [...] of minus the entropy."""
 
-    def expect(self, value_of: Valuation) -> tuple[Tensor, Tensor]:
-        """Estimates [B] of the value and of minus the entropy, with unbiased gradients."""
+    def soft_loss(self, value_of: Valuation, temperature: Tensor) -> tuple[Tensor, Tensor]:
+        """A loss [B] that is least at exp(value / temperature), and minus the entropy [B]."""
 
-    def missed_gradient(self, value_of: Valuation) -> Tensor:
-        """Zeros [B] that carry the value's gradient, if a sampled action has none of its own."""
+    def missed_gradient(self, value_of: Valuation, temperature: Tensor) -> Tensor:
+        """Zeros [B] that carry a gradient to climb, if a sampled action has none of its own."""
 
     def cloning_error(self, action: Tensor) -> Tensor:
         """[...], against recorded actions."""

@@ -38,7 +38,7 @@ class ImaginingAgent(ActorCritic):
         # A discrete action passes no gradient through the model, so the critics judge its options.
         visited = latent[:-1].detach().flatten(0, 1)
         missed = self.learning.actor(visited).missed_gradient(
-            lambda tried: self.networks.critics(visited, tried).mean(0)
+            lambda tried: self.networks.critics(visited, tried).mean(0), self.temperature
         )
         extra = bonus[:-1] + missed.view_as(returns)
         real = (values[:, 0].mean(0) + extra[0]).mean()

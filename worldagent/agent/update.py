@@ -134,8 +134,10 @@ class ActorCritic(Agent):
     def actor_loss(self, state: LatentState, taken: Tensor, now: Tensors) -> tuple[Tensor, Metrics]:
         """The actor climbs the critics. `taken` [B, A] is the action that replay holds."""
         actor, critics, latent = self.learning.actor, self.learning.critics, state.latent
-        value, log_prob = actor(latent).expect(lambda action: critics(latent, action).mean(0))
-        loss = (self.temperature * log_prob - value).mean()
+        losses, log_prob = actor(latent).soft_loss(
+            lambda action: critics(latent, action).mean(0), self.temperature
+        )
+        loss = losses.mean()
         tuning, metrics = self.temperature_loss(log_prob, now)
         return loss + tuning, metrics | {"loss/actor": loss}
 
