@@ -9,6 +9,7 @@ from toys import Pointing
 
 import worldagent
 from worldagent import build
+from worldagent.nets.encoders import StateEncoder
 from worldagent.training.trained import TrainedAgent
 from worldagent.types import STATE
 
@@ -60,6 +61,7 @@ def test_a_constant_reward_gives_its_discounted_sum(reward, discount, steps):
     quickly |= {
         "training__learning_rate": f"exponential(3e-2, 3e-3, {0.7 * steps})",
         "time_limit": 500,
+        "replay__recency": 1,  # The newest steps have no 100 after them yet.
     }
     run = train(Constant, steps=steps, sac__discount=discount, eval__episodes=1, **quickly)
     assert value_of(run) * (1 - discount) == pytest.approx(reward, abs=0.02 * (abs(reward) or 1))
@@ -185,6 +187,14 @@ def test_one_wild_state_does_not_flatten_the_others():
             return super().observe() * (1e20 if self.lived == 205 else 1)
 
     assert points_well(train(Glitch))
+
+
+@pytest.mark.parametrize("wild", [1e20, -1e20])
+def test_a_wild_state_that_is_drawn_many_times_counts_as_ten_std(wild):
+    encoder, usual = StateEncoder(1), torch.tensor([[-1.0], [1]]).repeat(16, 1)
+    encoder.track(usual)
+    encoder.track(torch.cat([usual[:24], torch.full((8, 1), wild)]))
+    assert encoder.mean.item() == pytest.approx(np.sign(wild) * 8 * 10 / 64)
 
 
 def test_gradient_norms_are_logged(cheetah):

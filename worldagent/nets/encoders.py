@@ -264,10 +264,12 @@ class StateEncoder(PartEncoder):
 
     def _tamed(self, obs: Tensor) -> Tensor:
         """Cut what is both rare in the batch and far out, which would flatten all else for good."""
-        rare = len(obs) // 16
-        low, high = obs.sort(0).values[[rare, -1 - rare]]
+        rare, ranks = len(obs) // 16, obs.sort(0).values
+        least, low, median, high, most = ranks[[0, rare, len(obs) // 2, -1 - rare, -1]]
         reach = STATE_LIMIT * (self.variance.sqrt() if self.batches else high - low)
         centre = self.mean if self.batches else (low + high) / 2
+        # Replay may give one step several times, so copies of one value must fill half the batch.
+        low, high = low.where(low > least, median), high.where(high < most, median)
         cut = obs.clamp(low.minimum(centre - reach), high.maximum(centre + reach))
         return cut.where(reach > 0, obs)  # What has never moved has no measure yet.
 
