@@ -29,7 +29,11 @@ class Optimiser(nn.Module):
 
     def __init__(self, network: nn.Module, *, rotate: bool) -> None:
         super().__init__()
-        self._network = (network,)  # In a tuple, so that it is no part of this module's state.
+        paths = [name for name, each in network.named_parameters() if each.requires_grad]
+        self._places = [
+            (network.get_submodule(owner), name)
+            for owner, _, name in (path.rpartition(".") for path in paths)
+        ]
         weights = self.weights()
         self._sizes = [each.numel() for each in weights]
         self.bases = nn.ModuleDict(
@@ -44,7 +48,7 @@ class Optimiser(nn.Module):
 
     def weights(self) -> list[Tensor]:
         """Looked up each time, since a trace puts its own tensors in their place."""
-        return [each for each in self._network[0].parameters() if each.requires_grad]
+        return [getattr(owner, name) for owner, name in self._places]
 
     def _basis(self, index: int) -> "Basis | None":
         return self.bases._modules.get(str(index))  # type: ignore[return-value]

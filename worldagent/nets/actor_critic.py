@@ -44,9 +44,10 @@ class TwinCritics(nn.Module):
         super().__init__()
         self.max_value = max_value
         limit = 1.05 * math.sqrt(max_value)
-        edges = torch.linspace(-limit, limit, bins + 1)
+        # Where a network is only sized, on the meta device, sums there would import the compiler.
+        edges = torch.linspace(-limit, limit, bins + 1, device="cpu")
         centres = (edges[1:] + edges[:-1]) / 2
-        index = torch.arange(bins)
+        index = torch.arange(bins, device="cpu")
         distance = (index[:, None] - index).abs()
         # Far tails are cut: as denormal numbers they would slow every product.
         bells = (-((distance / SMOOTHING) ** 2) / 2).masked_fill(distance > 4, -math.inf).softmax(1)

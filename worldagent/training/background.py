@@ -61,14 +61,14 @@ class BackgroundAgent:
         self._spec, self._own = spec, Slot.of(self._agent, spec)
         self.networks, self.explorer = self._agent.networks, self._agent.explorer
         self._metrics: dict[str, float] = {}  # of the latest world stage
-        self._busy = False
+        self._busy = True  # At first with its imports, while this process already collects.
         self._owes_control = False  # for the latest world stage
         # Unlike a shared tensor, this moves to disk where /dev/shm is small, as in containers.
         memory = CONTEXT.RawArray("B", 2 * sum(map(_span, pytree.tree_leaves(self._own))))
         self._slots = _lay_out(memory, self._own)
         self._worker = Worker("learner", _learn, memory)
         try:
-            self._call(config, spec, hardware, initial)
+            self._worker.send(config, spec, hardware, initial)
         except BaseException:
             self._worker.close()
             raise
@@ -79,7 +79,8 @@ class BackgroundAgent:
 
     def update(self, batch: Batch, steps: int) -> dict[str, float]:
         slot, last = self._slots[self.updates % 2], self._slots[self.updates % 2 - 1]
-        _copy((slot.batch, slot.for_world), (batch, self._own.for_world))
+        _copy(pytree.tree_leaves(slot.batch), pytree.tree_leaves(batch))
+        _copy(slot.for_world, self._own.for_world)
         self._worker.send("update", steps)
         self._wait()
         self._busy = True
@@ -118,10 +119,10 @@ class BackgroundAgent:
         }
 
     def restore(self, weights: StateDict, state: StateDict) -> None:
+        self._call("restore", weights, state)
         self._agent.restore(weights, state | {"newer_weights": weights})
         self._owes_control = state.get("owes_control", False)
         self._metrics = state.get("world_metrics", {})
-        self._call("restore", weights, state)
 
     def close(self) -> None:
         self._worker.close(patience=SECONDS_TO_END)  # It deletes its copy of the compiled stage.
@@ -168,7 +169,7 @@ def _learn(link: Connection, memory: Any) -> None:
         "expect_rewards": agent.expect_rewards,
         "compile": lambda: compile_stages(agent, spec, WORLD),
     }
-    reply = None
+    reply: Any = {}  # No metrics yet.
     while True:
         _copy(slots[agent.updates % 2 - 1].for_control, own.for_control)
         post(link, reply)
@@ -180,8 +181,9 @@ def _learn(link: Connection, memory: Any) -> None:
             reply = error
 
 
-def _copy(targets: Any, sources: Any) -> None:
-    torch._foreach_copy_(pytree.tree_leaves(targets), pytree.tree_leaves(sources))
+def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
+    if targets:
+        torch._foreach_copy_(targets, sources)
 
 
 def _span(tensor: Tensor) -> int:
