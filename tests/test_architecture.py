@@ -8,7 +8,7 @@ from pathlib import Path
 from helpers import tiny
 
 import worldagent
-from worldagent.training.loop import Offline
+from worldagent.training.courses import Offline
 from worldagent.training.rollout import Collector
 
 PACKAGE = Path(worldagent.__file__).parent

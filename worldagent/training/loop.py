@@ -1,180 +1,28 @@
 """The one loop: advance, log, evaluate and save to the budget's end. It knows no algorithm."""
 
 import textwrap
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-import torch
-
 from worldagent.config.resolve import (
-    agent_steps_per_update,
     eval_every,
-    largest_discount,
-    random_agent_steps,
     step_unit,
 )
 from worldagent.config.schema import Config
-from worldagent.data.replay import Sampler
-from worldagent.data.store import ReplayStore
-from worldagent.data.surveys import recent_windows, reward_size
 from worldagent.errors import notify
-from worldagent.runs import checkpoint
-from worldagent.runs.checkpoint import Checkpoint
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.logger import Logger, LogPosition
+from worldagent.training.courses import Course
 from worldagent.training.evaluation import Evaluator
 from worldagent.training.progress import Progress, Stopped, StopRequest
-from worldagent.training.rollout import Collector, info_means, logged_info
-from worldagent.types import Learner, StateDict
+from worldagent.types import StateDict
 
 # It gets each row of metrics, and ends the run by returning False.
 Callback = Callable[[dict[str, Any]], Any]
 
-REWARD_SURVEY_EVERY = 50  # updates
 # So that a first video comes before the compiler. Compiled code rounds differently, so the switch
 # comes at a fixed update, and one seed gives one run whatever is cached.
 EAGER_UPDATES = 2400
-
-
-class Course(ABC):
-    """What the loop advances: offline training, online training or a search."""
-
-    def __init__(self) -> None:
-        self.metrics: dict[str, float] = {}  # the latest
-
-    @property
-    @abstractmethod
-    def steps(self) -> int:
-        """What the budget, the intervals and the schedules count."""
-
-    @abstractmethod
-    def counters(self) -> StateDict:
-        """`env_steps` and `updates`."""
-
-    @abstractmethod
-    def advance(self) -> list[StateDict]:
-        """Gives a row to log for each training episode that ends."""
-
-    def make_way(self) -> bool:
-        """For an evaluation that waits. Gives whether it may be played now."""
-        return True
-
-    @abstractmethod
-    def weights(self) -> StateDict: ...
-
-    @abstractmethod
-    def save(self, path: Path, loop_state: StateDict | None) -> None:
-        """Write a checkpoint: with `loop_state` one to resume from, and else the weights alone."""
-
-
-class Offline(Course):
-    """Learning from a replay that is already full."""
-
-    def __init__(self, config: Config, agent: Learner, sampler: Sampler, folder: RunFolder) -> None:
-        super().__init__()
-        self.config, self.agent, self.sampler, self.replay = config, agent, sampler, sampler.replay
-        self.store = ReplayStore(folder.replay, self.replay)
-
-    @property
-    def steps(self) -> int:
-        return self.agent.updates
-
-    def counters(self) -> StateDict:
-        return {"env_steps": 0, "updates": self.agent.updates}
-
-    def advance(self) -> list[StateDict]:
-        self.learn()
-        return []
-
-    def learn(self) -> None:
-        agent, replay = self.agent, self.replay
-        if agent.updates % REWARD_SURVEY_EVERY == 0:
-            agent.expect_rewards(
-                replay.spec.reward_bound or reward_size(replay, largest_discount(self.config))
-            )
-        self.metrics |= agent.update(self.sampler.sample(), self.steps)
-
-    def weights(self) -> StateDict:
-        return self.agent.weights()
-
-    def save(self, path: Path, loop_state: StateDict | None) -> None:
-        """In this order, the checkpoint on disk always has its replay."""
-        config, recent, training = self.config, None, None
-        if not config.why_no_model:
-            recent = recent_windows(
-                self.replay, self.agent.encode, offline=not self.counters()["env_steps"]
-            )
-        if loop_state:
-            self.store.save()
-            training = loop_state | self.training_state()
-        env_steps = self.counters()["env_steps"]
-        checkpoint.save(
-            path, Checkpoint(config, self.replay.spec, env_steps, self.weights(), training, recent)
-        )
-        if loop_state:
-            self.store.prune()
-
-    def training_state(self) -> StateDict:
-        return {
-            "agent": self.agent.training_state(),
-            "sampler": {"random": self.sampler.random.bit_generator.state},
-            "replay_rows": self.replay.count,
-        }
-
-    def restore(self, weights: StateDict, training: StateDict) -> None:
-        self.store.load(training["replay_rows"])
-        self.sampler.random.bit_generator.state = training["sampler"]["random"]
-        self.agent.restore(weights, training["agent"])
-
-
-class Online(Offline):
-    """Learning from experience as it is collected."""
-
-    def __init__(
-        self,
-        config: Config,
-        agent: Learner,
-        sampler: Sampler,
-        folder: RunFolder,
-        collector: Collector,
-    ) -> None:
-        super().__init__(config, agent, sampler, folder)
-        self.collector = collector
-        self._update_every = agent_steps_per_update(config)
-        self._random_agent_steps = random_agent_steps(config)
-
-    @property
-    def steps(self) -> int:
-        return self.collector.counts.env_steps
-
-    def counters(self) -> StateDict:
-        return {"env_steps": self.steps, "updates": self.agent.updates}
-
-    def make_way(self) -> bool:
-        return self.collector.make_way()
-
-    def advance(self) -> list[StateDict]:
-        ended, counts = self.collector.step(), self.collector.counts
-        learning_steps = counts.agent_steps - self._random_agent_steps
-        while self.agent.updates < learning_steps // self._update_every:
-            self.learn()
-        return [
-            {"train/return": each.earned, "train/physics_errors": counts.physics_errors}
-            | logged_info("train", info_means([each]))
-            for each in ended
-        ]
-
-    def training_state(self) -> StateDict:
-        own = {"collector": self.collector.state_dict(), "env_random": torch.get_rng_state()}
-        return super().training_state() | own
-
-    def restore(self, weights: StateDict, training: StateDict) -> None:
-        self.collector.load_state_dict(training["collector"])
-        super().restore(weights, training)
-        # Last, since an environment that acts again may draw from torch's generator.
-        torch.set_rng_state(training["env_random"])
 
 
 class Loop:

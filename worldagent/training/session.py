@@ -25,8 +25,9 @@ from worldagent.runs.status import record_start, reporting_status
 from worldagent.seeds import derive_seed
 from worldagent.training.background import BackgroundAgent
 from worldagent.training.compiler import compile_stages
+from worldagent.training.courses import Offline, Online
 from worldagent.training.evaluation import Evaluator, check_episodes
-from worldagent.training.loop import Callback, Loop, Offline, Online
+from worldagent.training.loop import Callback, Loop
 from worldagent.training.overview import first_screen
 from worldagent.training.progress import Progress, StopRequest
 from worldagent.training.rollout import Collector

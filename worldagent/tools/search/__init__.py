@@ -31,8 +31,9 @@ from worldagent.runs.status import record_start, reporting_status
 from worldagent.seeds import derive_seed
 from worldagent.tools.search.evolution import Evolution, HypernetworkLearner
 from worldagent.tools.search.scorers import STARTS, EnvironmentScorer, ModelScorer, replay_starts
+from worldagent.training.courses import Course
 from worldagent.training.evaluation import Evaluator, Verdict, check_episodes
-from worldagent.training.loop import Course, Loop
+from worldagent.training.loop import Loop
 from worldagent.training.progress import Progress, StopRequest
 from worldagent.training.trained import TrainedAgent
 from worldagent.types import LatentState, StateDict
