@@ -15,7 +15,6 @@ COMPARED = {"DrQ-v2": "--", "DreamerV3 (2024 scores)": ":"}
 def main() -> None:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     by_minutes, by_steps = figure.subplots(1, 2, sharey=True)
-    # Only a run that had the machine to itself has minutes.
     for seed, rows in pd.read_csv(ROOT / "docs/curves/cheetah-run.csv").groupby("seed"):
         by_minutes.plot(rows["minutes"], rows["return"], ".-")
         by_steps.plot(rows["env_steps"], rows["return"], ".-", label=f"worldagent, seed {seed}")
@@ -27,7 +26,7 @@ def main() -> None:
     by_minutes.set(xlabel="Minutes on two CPU cores", ylabel="Evaluation return, cheetah-run")
     by_steps.set(xlabel="Env steps")
     by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
-    by_minutes.legend(*by_steps.get_legend_handles_labels(), frameon=False, loc="upper left")
+    by_minutes.legend(*by_steps.get_legend_handles_labels(), frameon=False, loc="lower right")
     for axes in (by_minutes, by_steps):
         axes.set(xlim=(0, None), ylim=(0, 800))
         axes.spines[["top", "right"]].set_visible(False)

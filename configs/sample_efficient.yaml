@@ -1,5 +1,8 @@
 # An update at every agent step, up to 25,000 in 100k steps: for when steps are dearer than minutes.
+replay:
+  recency: 1
 training:
+  batch_size: 64
   update_every: 1
   min_update_gap: 4
   learning_rate: linear(3e-3, 5e-4, 1e5)

@@ -11,6 +11,7 @@ from worldagent.agent.base import CONTROL, WORLD, Ring, stage_of
 from worldagent.agent.optimiser import WARM_UP
 from worldagent.errors import RunError, UserError
 from worldagent.machine import find_cpp_compiler
+from worldagent.runs import checkpoint
 from worldagent.training import compiler, loop, session
 from worldagent.types import IMAGE, STATE, Spec
 
@@ -102,7 +103,7 @@ def test_the_networks_that_act_follow_those_that_learn(part, share):
 
 def test_the_default_rate_falls_over_updates_and_other_schedules_over_env_steps():
     agent = build.build_agent(tiny(sac__target_entropy="linear(0, -2, 100)"), PIXELS, CPU)
-    for updates, rate in ((WARM_UP // 2 - 1, 1.498e-3), (15_000, 1.75e-3), (10**6, 5e-4)):
+    for updates, rate in ((WARM_UP // 2 - 1, 2.995e-3), (12_500, 3.25e-3), (10**6, 5e-4)):
         agent.updates = updates
         now = agent.scheduled(steps=25)
         assert (now["learning_rate"], now["target_entropy"]) == pytest.approx(
@@ -176,6 +177,30 @@ def test_without_a_working_compiler_the_run_is_eager_and_says_so(fault, monkeypa
     run = worldagent.train(tiny(runtime__compile=True), Dot)
     assert capsys.readouterr().err.count("eagerly") == 1
     assert rows(run)[-1]["eval/returns"] == rows(worldagent.train(tiny(), Dot))[-1]["eval/returns"]
+
+
+@pytest.mark.parametrize("stop", [2, 3, 6])
+def test_a_resumed_run_switches_to_the_compiled_update_where_a_whole_one_does(stop, monkeypatch):
+    def compile_to_other_numbers(agent, _, *stages):
+        def stage(batch, now):
+            return agent(batch, now | {"learning_rate": 2 * now["learning_rate"]})
+
+        agent.compiled = dict.fromkeys(stages, stage)
+
+    def config(updates, **changes):
+        start = {"explore__random_agent_steps": 20, "training__update_every": 1}
+        return tiny(**start, **changes, steps=20 + updates)
+
+    def weights(run):
+        return checkpoint.load(run).networks["actor.layers.0.weight"]
+
+    monkeypatch.setattr(loop, "EAGER_UPDATES", 3)
+    monkeypatch.setattr(session, "find_cpp_compiler", lambda: "g++")
+    monkeypatch.setattr(session, "compile_stages", compile_to_other_numbers)
+    whole = weights(worldagent.train(config(10, runtime__compile=True), Dot))
+    stopped = worldagent.train(config(stop, runtime__compile=True), Dot)
+    assert torch.equal(weights(worldagent.resume(stopped, steps=30, env_fn=Dot)), whole)
+    assert not torch.equal(weights(worldagent.train(config(10), Dot)), whole)
 
 
 OTHER_ENCODERS = [

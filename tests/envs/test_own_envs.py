@@ -215,9 +215,9 @@ def test_an_error_in_the_users_module_shows_its_line(cli):
     ("env", "observation", "repeat", "discount", "warm_up"),
     [
         ("toys:StateDot-v0", "state", 1, 0.95, 500),
-        ("Pendulum-v1", "state", 1, 0.975, 1000),
-        ("CartPole-v1", "state", 1, 0.99, 2500),
-        ("CartPole-v1", "pixels", 2, 0.98, 1250),
+        ("Pendulum-v1", "state", 1, 0.975, 500),
+        ("CartPole-v1", "state", 1, 0.99, 1000),
+        ("CartPole-v1", "pixels", 2, 0.98, 500),
     ],
 )
 def test_defaults_follow_from_the_env_and_are_shown(

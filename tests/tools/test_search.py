@@ -30,6 +30,7 @@ def source(tmp_path_factory):
         eval__video=True,
         logdir=logdir,
         pinned__search_hidden_size=4,
+        training__learning_rate=3e-3,  # The default suits runs that are long enough to lower it.
         **learning,
     )
     return worldagent.train(config)

@@ -147,7 +147,8 @@ TASK_SETTINGS = (
 )  # fmt: skip
 DATA_SETTINGS = (
     "eval.every", "log.every", "checkpoint.every", "training.learning_rate", "imagination.weight",
-    "explore.random_agent_steps", "training.critic_updates",
+    "explore.random_agent_steps", "training.critic_updates", "training.batch_size",
+    "replay.recency",
 )  # fmt: skip
 INHERITED = (*NETWORK_SETTINGS, *HEAD_SETTINGS, *TASK_SETTINGS, *DATA_SETTINGS)
 

@@ -39,7 +39,7 @@ TUNED = PUBLISHED | {
 }
 TUNED_DISCOUNT = 0.97
 PUBLISHED_DISCOUNT = 0.99
-ONLINE_UPDATES = 30_000  # over which the learning rate falls
+ONLINE_UPDATES = 25_000  # over which the learning rate falls
 OFFLINE_UPDATES = 5000
 # Ten times any action repeat above divides 400, so round numbers of env steps are met exactly.
 CONTROL_SUITE_ENVS = 10
@@ -66,7 +66,7 @@ class ByEpisode(NamedTuple):
 
 
 HORIZON = ByEpisode(0.2, 20, 100)  # 1 / (1 - discount), after TD-MPC2's rule
-RANDOM_START = ByEpisode(5, 500, 2500)
+RANDOM_START = ByEpisode(2, 500, 1000)
 UPDATES = {"state": ByEpisode(40, 4000, 40_000), "pixels": ByEpisode(120, 8000, 30_000)}
 
 # Offline, intervals and schedules count updates.
@@ -75,10 +75,12 @@ OFFLINE_DEFAULTS = {
     "log.every": 100,
     "checkpoint.every": 1000,
     "training.learning_rate": "exponential(1.5e-3, 2e-4, 5e3)",
+    "training.batch_size": 64,
     "training.critic_updates": 1,
     "imagination.weight": 0.5,
 }
-PREFILL_DEFAULTS = {"explore.random_agent_steps": 0}
+# Recorded episodes are replay's oldest, and would seldom be drawn at the usual recency.
+PREFILL_DEFAULTS = {"explore.random_agent_steps": 0, "replay.recency": 1}
 
 SEARCH_MINUTES = 3
 SEARCH_DEFAULTS = {

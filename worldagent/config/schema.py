@@ -90,16 +90,16 @@ class AugmentConfig(Section):
 class ReplayConfig(Section):
     capacity: Annotated[int, Field(ge=MIN_CAPACITY, le=2**40), Whole] = 250_000
     """Agent steps kept, over all environments."""
-    recency: Annotated[float, Field(ge=0, le=16)] = 1.0
+    recency: Annotated[float, Field(ge=0, le=16)] = 3.0
     """A step's chance of being drawn grows with its place in replay, to this power."""
     prefill: PathText | None = None
     """Recorded episodes with which an online run's replay starts."""
 
 
 class TrainingConfig(Section):
-    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 64
+    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 96
     """Windows in an update."""
-    update_every: Count = 5
+    update_every: Count = 8
     """Agent steps between updates, over all environments."""
     min_update_gap: Count = 1
     """Fewest env steps between updates. It bounds the cost of tasks with a short action repeat."""
@@ -108,7 +108,7 @@ class TrainingConfig(Section):
     optimiser: Literal["soap", "adam"] = "soap"
     """soap: Adam in the eigenbasis of each layer's gradients, with weight decay. Or plain adam."""
     learning_rate: Annotated[Schedule, schedule_within(0, 1, by_updates=True)] = (
-        "decay(3e-3, 5e-4, 3e4)"
+        "decay(6e-3, 5e-4, 2.5e4)"
     )
     """The optimiser's rate. Takes a schedule; decay(start, end, n) is linear over n updates."""
     tau: Fraction = 0.05
@@ -347,7 +347,7 @@ class Config(Section):
     time_limit: Count = 10_000
     """Env steps after which an episode is cut, if the env has not ended it."""
     steps: Count | None = None
-    """Budget in env steps. With neither budget: those of 30,000 updates on dm_control, and else
+    """Budget in env steps. With neither budget: those of 25,000 updates on dm_control, and else
     from the episodes' length; offline 5,000 updates."""
     minutes: Annotated[float, Field(gt=0)] | None = None
     """Budget in wall-clock minutes, start-up included."""
