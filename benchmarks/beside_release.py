@@ -27,8 +27,8 @@ def measure(tree: Path, minutes: float) -> str:
     with tempfile.TemporaryDirectory() as run:
         output_of(tree, *TRAIN, f"--minutes={minutes}", "--eval.episodes=1", f"--logdir={run}")
         rows = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
-    # By then the update is compiled.
-    steps, updates = learning_rates([row for row in rows if row["seconds"] > 45 * minutes])
+    last_quarter = [row for row in rows if row["seconds"] / 60 > 0.75 * minutes]  # compiled by now
+    steps, updates = learning_rates(last_quarter)
     return f"{steps:.0f} | {updates:.1f} | {arithmetic.removeprefix('update: ')}"
 
 

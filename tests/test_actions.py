@@ -58,9 +58,11 @@ def test_choices_are_drawn_by_their_probabilities_and_know_their_entropy():
 def test_the_gradient_of_a_choices_value_is_that_of_the_sum_over_all_actions():
     table, logits = torch.tensor([[1.0, 5, -2], [0, -3, 4]]), torch.randn(5, requires_grad=True)
     exact = logits[:2].softmax(0) @ table @ logits[2:].softmax(0)
-    value = DIALS.distribution(logits.expand(20_000, -1)).missed_gradient(
+    loss, _ = DIALS.distribution(logits.expand(20_000, -1)).soft_loss(
         lambda action: ((action[..., :2] @ table) * action[..., 2:]).sum(-1), torch.tensor(1e-6)
     )
+    value = -loss
+    assert value.mean().item() == pytest.approx(exact.item(), abs=0.05)
     ours, theirs = (torch.autograd.grad(each, logits)[0] for each in (value.mean(), exact))
     assert ours == pytest.approx(theirs, abs=0.02)
 

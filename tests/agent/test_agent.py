@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, PIXELS, random_batch, rows, tiny
+from helpers import CPU, PIXELS, random_batch, rows, same_weights, tiny
 from toys import Dot, StateDot
 
 import worldagent
@@ -11,7 +11,6 @@ from worldagent.agent.base import CONTROL, WORLD, Ring, stage_of
 from worldagent.agent.optimiser import WARM_UP
 from worldagent.errors import RunError, UserError
 from worldagent.machine import find_cpp_compiler
-from worldagent.runs import checkpoint
 from worldagent.training import compiler, loop, session
 from worldagent.types import IMAGE, STATE, Spec
 
@@ -191,16 +190,13 @@ def test_a_resumed_run_switches_to_the_compiled_update_where_a_whole_one_does(st
         start = {"explore__random_agent_steps": 20, "training__update_every": 1}
         return tiny(**start, **changes, steps=20 + updates)
 
-    def weights(run):
-        return checkpoint.load(run).networks["actor.layers.0.weight"]
-
     monkeypatch.setattr(loop, "EAGER_UPDATES", 3)
     monkeypatch.setattr(session, "find_cpp_compiler", lambda: "g++")
     monkeypatch.setattr(session, "compile_stages", compile_to_other_numbers)
-    whole = weights(worldagent.train(config(10, runtime__compile=True), Dot))
+    whole = worldagent.train(config(10, runtime__compile=True), Dot)
     stopped = worldagent.train(config(stop, runtime__compile=True), Dot)
-    assert torch.equal(weights(worldagent.resume(stopped, steps=30, env_fn=Dot)), whole)
-    assert not torch.equal(weights(worldagent.train(config(10), Dot)), whole)
+    assert same_weights(worldagent.resume(stopped, steps=30, env_fn=Dot), whole)
+    assert not same_weights(worldagent.train(config(10), Dot), whole)
 
 
 OTHER_ENCODERS = [

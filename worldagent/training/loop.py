@@ -4,10 +4,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from worldagent.config.resolve import (
-    eval_every,
-    step_unit,
-)
+from worldagent.config.resolve import eval_every, step_unit
 from worldagent.config.schema import Config
 from worldagent.errors import notify
 from worldagent.runs.folder import RunFolder
