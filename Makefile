@@ -25,5 +25,5 @@ setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[classic-control,onnx,slurm,dev]"
+	$(BIN)/pip install --constraint constraints.txt --editable ".[classic-control,datasets,onnx,slurm,dev]"
 	touch $@

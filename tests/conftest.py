@@ -18,6 +18,14 @@ def _isolated(tmp_path, monkeypatch):
     torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True)
+def minari_root(tmp_path, monkeypatch):
+    """So that no test touches the user's own data sets, or their cache."""
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    monkeypatch.setattr("worldagent.data.on_disk.user_cache_path", tmp_path.joinpath)
+    return tmp_path / "minari"
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process; gives its status, standard output and standard error."""

@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 
-from worldagent.config.schema import PixelsConfig
+from worldagent.config.schema import Config
 from worldagent.data.formats import Dataset
 from worldagent.data.replay import Replay
 
@@ -63,7 +63,7 @@ def states(folder, episodes):
 
 
 def loaded(path, size=16):
-    dataset = Dataset(str(path))
-    replay = Replay(dataset.spec(PixelsConfig(size=size)), dataset.rows, padding=1)
+    dataset = Dataset(path if isinstance(path, list) else str(path))
+    replay = Replay(dataset.spec(Config(pixels={"size": size})), dataset.rows, padding=1)
     dataset.fill(replay)
     return replay

@@ -22,7 +22,7 @@ from worldagent.config.resolve import largest_discount
 from worldagent.config.schema import POLICIES, AugmentConfig, Config
 from worldagent.data.augmentations import augment
 from worldagent.data.replay import BatchShape, RecentRows, Replay, RowDrawer, Sampler
-from worldagent.data.surveys import RankedRows
+from worldagent.data.surveys import KeptRows, RankedRows
 from worldagent.errors import UserError
 from worldagent.machine import Hardware
 from worldagent.nets.actor_critic import MAX_REWARD, Actor, TwinCritics
@@ -160,10 +160,13 @@ def build_policy(
 def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampler:
     size, model = config.training.batch_size, config.model
     shape = BatchShape(size, model.horizon, config.sac.n_step, model.warmup, FULL_HORIZON_SHARE)
-    draw: RowDrawer | None = None if config.data else RecentRows(replay, config.replay.recency)
+    prefill = config.pinned.prefill_rows if config.replay.prefill else 0
+    draw: RowDrawer | None
+    draw = RecentRows(replay, config.replay.recency, prefill, config.replay.prefill_share)
     if config.imitates:
         chunk = 1 if HEADS.get(config.imitation.head) is MixtureHead else config.diffusion.chunk
         shape = BatchShape(size, horizon=chunk, n_step=0, warmup=0)
+        draw = KeptRows(replay, config.imitation.held_out)
     elif config.data:
         shape = dataclasses.replace(shape, full_horizon_share=0)
         draw = RankedRows(replay, bias) if (bias := config.offline.return_bias) else None

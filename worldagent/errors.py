@@ -1,9 +1,11 @@
 """Errors that reach the user as a message, and notices that do not stop anything."""
 
 import difflib
+import importlib
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 from tqdm import tqdm
 
@@ -37,6 +39,13 @@ def _close(folded: str, valid: list[str], cutoff: float) -> list[str]:
 
 def missing_extra(purpose: str, extra: str) -> UserError:
     return UserError(f'{purpose} needs an extra; in the checkout, run: pip install ".[{extra}]"')
+
+
+def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise missing_extra(purpose, extra) from None
 
 
 @contextmanager

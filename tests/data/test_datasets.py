@@ -89,7 +89,7 @@ def test_clutter_is_ignored_and_a_layout_is_known_by_its_content(folder):
     (folder / "nested" / "loop").symlink_to(folder)
     assert loaded(folder).count == 6
     recordings.v_d4rl(folder, [counted()])
-    assert Dataset(str((folder / "shard.hdf5").rename("shard.data"))).layout.name == "V-D4RL"
+    assert Dataset(str((folder / "shard.hdf5").rename("shard.data"))).layout == "V-D4RL"
 
 
 def test_a_terminal_ends_its_episode_and_another_alignment_is_refused(folder):

@@ -1,6 +1,7 @@
 """Kinds of action, from an environment's space and from files."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ MAX_BOUND = 1e9
 MAX_OPTIONS = 1024
 
 
-def kind_of(space: spaces.Space[Any]) -> ActionKind:
+def kind_of(space: spaces.Space[Any], pinned_bounds: Sequence[float] = ()) -> ActionKind:
+    """`pinned_bounds`, the lows and then the highs, stand in for those of a Box that they fit."""
     if isinstance(space, spaces.Discrete):
         return _choices(space, space.start, space.n)
     if isinstance(space, spaces.MultiDiscrete):
@@ -33,6 +35,8 @@ def kind_of(space: spaces.Space[Any]) -> ActionKind:
             "MultiDiscrete or MultiBinary"
         )
     bounds = np.array([space.low, space.high], np.float64)
+    if len(pinned_bounds) == bounds.size:
+        bounds = np.reshape(pinned_bounds, bounds.shape)
     if np.abs(bounds).max() > MAX_BOUND:
         raise UserError(f"the action space {space} is unbounded; worldagent needs finite bounds")
     kind = BoxActions if np.issubdtype(space.dtype, np.floating) else IntegerActions
@@ -47,6 +51,16 @@ def _choices(space: spaces.Space[Any], first: Any, counts: Any) -> ActionKind:
             "If they have an order, make it a Box of integers"
         )
     return ChoiceActions(size, [first.tolist(), (first + counts - 1).tolist()], str(space.dtype))
+
+
+def widest(kinds: Sequence[ActionKind]) -> ActionKind:
+    """The first, with bounds that hold those of all the others that are like it."""
+    first = kinds[0]
+    if not isinstance(first, BoxActions):
+        return first
+    alike = [each.bounds for each in kinds if each == first and each.bounds]
+    lows, highs = np.stack([np.reshape(each, first.limits.shape) for each in alike], 1)
+    return replace(first, bounds=[lows.min(0).tolist(), highs.max(0).tolist()])
 
 
 def stored_kind(kind: ActionKind) -> dict[str, Any]:

@@ -72,6 +72,7 @@ def unsquash(action: Tensor) -> Tensor:
 
 class BoxActions(ActionKind):
     name = "box"
+    _margin = 0.0  # by which [-1, 1] reaches beyond each bound
 
     def __str__(self) -> str:
         return f"actions of size {self.size}"
@@ -114,6 +115,12 @@ class BoxActions(ActionKind):
         own = self._stretch(action.reshape(self.limits.shape[1:]), *self.limits)
         return np.asarray(own, self.dtype)
 
+    def from_env(self, own: np.ndarray) -> np.ndarray:
+        low, high = self.limits.reshape(2, -1)
+        reach = (high - low) / 2 + self._margin
+        centred = own.reshape(len(own), self.size) - (high + low) / 2
+        return np.asarray(centred / np.where(reach > 0, reach, 1), np.float32)
+
     def as_layer(self) -> Callable[[Tensor], Tensor]:
         low, high = torch.tensor(self.limits, dtype=torch.float32)
         return lambda action: self._stretch(action.reshape(-1, *low.shape), low, high)
@@ -127,6 +134,7 @@ class IntegerActions(BoxActions):
     """Whole numbers have an order, so they are learned as continuous ones, and rounded."""
 
     name = "integers"
+    _margin = 0.5
 
     def __str__(self) -> str:
         return f"integer actions of size {self.size}"

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from worldagent.actions.kind import ActionKind, Distribution, Generators, Valuation
+from worldagent.errors import UserError
 
 ABSENT = -1e9  # the logit of an option that a choice lacks
 
@@ -149,6 +150,13 @@ class ChoiceActions(ActionKind):
         low = np.array(self.bounds[0])
         chosen = np.where(self._exists, action.ravel()[self._entries], ABSENT).argmax(-1)
         return np.asarray(low + chosen.reshape(low.shape), self.dtype)[()]
+
+    def from_env(self, own: np.ndarray) -> np.ndarray:
+        chosen = own.reshape(len(own), len(self.counts)) - np.ravel(self.bounds[0])
+        taken = (chosen[..., None] == np.arange(max(self.counts))) & self._exists
+        if len(bad := np.flatnonzero(~taken.any(-1).all(-1))):
+            raise UserError(f"the action {own[bad[0]]} in row {bad[0]} is none of the {self}")
+        return np.asarray(taken[:, self._exists], np.float32)
 
     def as_layer(self) -> Callable[[Tensor], Tensor]:
         low = torch.tensor(self.bounds[0], dtype=torch.int64)

@@ -85,5 +85,9 @@ class ActionKind(ABC):
         """One action [A], in the environment's own units, shape and type."""
 
     @abstractmethod
+    def from_env(self, own: np.ndarray) -> np.ndarray:
+        """The inverse of `to_env`, from [T, ...] to [T, A]. What is out of bounds stays so."""
+
+    @abstractmethod
     def as_layer(self) -> Callable[[Tensor], Tensor]:
         """`to_env` for a batch [N, A] inside a graph."""

@@ -16,6 +16,7 @@ COMMANDS: dict[str, tuple[Callable[[argparse.ArgumentParser], None], Callable[..
     "eval": (using.eval_arguments, using.eval_command),
     "dream": (using.dream_arguments, using.dream_command),
     "collect": (using.collect_arguments, using.collect_command),
+    "inspect": (using.inspect_arguments, using.inspect_command),
     "search": (making.search_arguments, making.search_command),
     "sweep": (making.sweep_arguments, making.sweep_command),
     "report": (using.report_arguments, using.report_command),

@@ -18,6 +18,7 @@ COMMON = (
     "domain", "task", "env", "data", "init", "observation",
     "distract", "steps", "minutes", "seed", "logdir", "envs",
 )  # fmt: skip
+PATH_LISTS = ("data", "replay.prefill")
 
 
 class Parser(argparse.ArgumentParser):
@@ -57,6 +58,10 @@ def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str
         help="YAML settings. May be repeated: later files win, and flags win over all. "
         f"Presets work by name: {', '.join(preset_names())}.",
     )  # fmt: skip
+    parser.add_argument(
+        "--demonstrations", nargs="*", metavar="PATH",
+        help="Train online, with these episodes, or else those of --data, as replay.prefill.",
+    )  # fmt: skip
     add_flags(
         parser,
         [
@@ -79,7 +84,7 @@ def add_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
             *([f"--{name.replace('_', '.')}"] if name.startswith("env_") else []),
             dest=name,
             default=argparse.SUPPRESS,
-            nargs="*" if isinstance(field.default, tuple) else None,
+            nargs="+" if name in PATH_LISTS else "*" if isinstance(field.default, tuple) else None,
             metavar=_metavar(field),
             help=f"{field.description}{_default_text(field.default)}",
         )
@@ -102,11 +107,22 @@ def _metavar(field: FieldInfo) -> str:
 
 
 def flag_settings(args: argparse.Namespace) -> Settings:
-    return {
-        name: Setting(typed_value(value), flag_of(name))
+    settings = {
+        name: Setting(typed_value(_one_path(name, value)), flag_of(name))
         for name, value in vars(args).items()
         if name in FIELDS
     }
+    if (paths := getattr(args, "demonstrations", None)) is not None:
+        if "replay.prefill" in settings or bool(paths) == ("data" in settings):
+            raise UserError("--demonstrations takes its episodes once: after it, or from --data")
+        settings["replay.prefill"] = Setting(
+            paths or settings.pop("data").value, "--demonstrations"
+        )
+    return settings
+
+
+def _one_path(name: str, value: Any) -> Any:
+    return value[0] if name in PATH_LISTS and len(value) == 1 else value
 
 
 def typed_value(text: Any) -> Any:

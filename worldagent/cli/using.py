@@ -1,9 +1,9 @@
-"""The commands that use finished runs: eval, dream, collect, export and report."""
+"""The commands that use runs and data: eval, dream, collect, inspect, export and report."""
 
 import argparse
 import json
 import sys
-from contextlib import redirect_stdout
+from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
 from typing import get_args
 
@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from worldagent.cli.flags import add_flags, at_least, flag_settings
 from worldagent.config.schema import DistractionLevel
+from worldagent.config.settings import labelled, validate
 from worldagent.errors import UserError, notify
 
 
@@ -93,7 +94,9 @@ def collect_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="A run folder or a checkpoint file.")
     add("--episodes", type=at_least(1), required=True, metavar="N", help="How many to add.")
-    add("--out", type=Path, required=True, metavar="DIR", help="Gets a file for each episode.")
+    add("--out", type=Path, required=True, metavar="DIR", help="The data set's folder.")
+    add("--format", choices=("dreamer", "minari"), default="dreamer", help="Default: dreamer.")
+    add("--observation", choices=["pixels"], help="Record pixels, though the run acts on states.")
     add("--policy", metavar="actor|planner|random", help="Or module:Class. Default: the run's.")
     add("--noise", type=float, default=0.0, metavar="STD", help="Added to actions. Default: 0.")
     add("--seed", type=at_least(0), metavar="S", help="Default: the run's.")
@@ -107,16 +110,40 @@ def collect_command(args: argparse.Namespace) -> None:
     if at_random and args.noise:
         raise UserError("--noise has no effect on random actions; leave it out")
 
-    from worldagent.tools.collect import collect
+    from worldagent.tools.collect import Recorder, collect
+    from worldagent.tools.collect_minari import collect_minari
     from worldagent.training.trained import TrainedAgent
 
     flags = {"seed": args.seed, "eval.policy": None if at_random else args.policy}
     agent = TrainedAgent(args.run, {name: each for name, each in flags.items() if each is not None})
     out = args.out.expanduser()
-    with redirect_stdout(sys.stderr):
-        episodes = collect(agent, out, args.episodes, noise=args.noise, at_random=at_random)
+    agent.require_outside(out)
+    with redirect_stdout(sys.stderr), ExitStack() as resources:
+        recorder = Recorder(agent, resources, args.noise, at_random, args.observation)
+        write = collect_minari if args.format == "minari" else collect
+        episodes = resources.enter_context(closing(write(recorder, out, args.episodes)))
         returns = list(tqdm(episodes, total=args.episodes, unit="episode", disable=None))
     print(f"{len(returns)} episodes in {out}, mean return {sum(returns) / len(returns):.1f}")
+
+
+def inspect_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="As for train --data.")
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="A contact sheet as .png, or a .mp4 or .gif."
+    )
+    add_flags(parser, ["observation", "parts", "pixels.size"])
+
+
+def inspect_command(args: argparse.Namespace) -> None:
+    """Show what recorded episodes hold, as training would read them."""
+    if args.out and (args.out.suffix.lower() not in (".png", ".mp4", ".gif") or args.out.is_dir()):
+        raise UserError(f"--out must name a file that ends in .png, .mp4 or .gif, not {args.out}")
+    settings = flag_settings(args) | labelled({"data": args.paths}, "inspect")
+    config = validate(settings, complete=False)
+
+    from worldagent.tools.inspect import inspect
+
+    print(inspect(config, args.out and args.out.expanduser()))
 
 
 def export_arguments(parser: argparse.ArgumentParser) -> None:

@@ -120,6 +120,13 @@ WrapperName = Annotated[str, AfterValidator(_wrapper)]
 PathText = Annotated[
     str, BeforeValidator(lambda value: str(value) if isinstance(value, PurePath) else value)
 ]
+# One stays a plain string.
+Paths = Annotated[
+    PathText | tuple[PathText, ...],
+    BeforeValidator(
+        lambda given: given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
+    ),
+]
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 Whole = BeforeValidator(_whole_number)
 Count = Annotated[int, Field(ge=1, le=2**62), Whole]
@@ -148,7 +155,6 @@ TASK_SETTINGS = (
 DATA_SETTINGS = (
     "eval.every", "log.every", "checkpoint.every", "training.learning_rate", "imagination.weight",
     "explore.random_agent_steps", "training.critic_updates", "training.batch_size",
-    "replay.recency",
 )  # fmt: skip
 INHERITED = (*NETWORK_SETTINGS, *HEAD_SETTINGS, *TASK_SETTINGS, *DATA_SETTINGS)
 

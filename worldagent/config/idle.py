@@ -74,9 +74,11 @@ def _why_idle(config: Config, name: str) -> str | None:
         (bool(config.data), _ONLINE_ONLY, "when learning offline"),
         (
             bool(config.data) and not (config.domain or config.env),
-            ("eval.every", "eval.video", "envs", "env_"),
+            ("eval.video", "envs", "env_", *(() if config.imitates else ("eval.every",))),
             "without an environment",
         ),
+        (not config.replay.prefill, ("replay.prefill_share",), "without --demonstrations"),
+        (not config.imitates, ("imitation.held_out",), "without imitation.head"),
         (not config.data, ("offline.",), "without --data"),
         (config.imitates, _REINFORCEMENT_ONLY, "with imitation.head"),
         (

@@ -1,7 +1,6 @@
 """The settings that a run takes from the run it starts from, and from recorded episodes."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from worldagent.config.fields import HEAD_SETTINGS, NETWORK_SETTINGS, TASK_SETTINGS
@@ -19,11 +18,12 @@ _SET_BY_PROTOCOL = ("action_repeat", "pixels.camera", "pixels.zoom", "sac.discou
 class Recorded(NamedTuple):
     """What is known of a run's recorded episodes."""
 
-    path: Path
+    path: str
     settings: Values  # that they say they were recorded with
     frame_shape: tuple[int, ...] | None  # None for states
     rows: int
     usual_repeat: int | None  # of published data in their layout
+    in_own_units: bool  # as an environment took and gave them, so not by any protocol of ours
 
 
 def from_initial(config: Config, initial: Config) -> Values:
@@ -31,7 +31,7 @@ def from_initial(config: Config, initial: Config) -> Values:
     names = NETWORK_SETTINGS + (HEAD_SETTINGS if config.data else ())
     ours, theirs = ((each.domain, each.task, each.env) for each in (config, initial))
     same_task = ours == theirs or not (any(ours) and any(theirs))
-    if same_task and not (config.data or config.replay.prefill):
+    if same_task and not config.recorded:
         names += TASK_SETTINGS
     values = {name: each for name, each in given_values(initial).items() if name.startswith(names)}
     if config.protocol not in (None, initial.protocol):
@@ -45,7 +45,8 @@ def from_recorded(
     given = given_values(config)
     assumed = _assumed_recording(config, recorded, given)
     listed = ", ".join(f"{name} {value}" for name, value in assumed.items())
-    if listed and (config.domain or not recorded.settings):  # Only dm_control has protocols.
+    # Only dm_control has protocols.
+    if listed and (config.domain or not (recorded.settings or recorded.in_own_units)):
         say(f"The data does not say how it was recorded. Assuming the usual: {listed}.")
     values = assumed | _stated_recording(recorded, given)
     return values | _frame_size(recorded, so_far | values) | _replay_for(recorded, config)
@@ -54,6 +55,8 @@ def from_recorded(
 def _assumed_recording(config: Config, recorded: Recorded, given: Values) -> Values:
     """Episodes that do not say how they were recorded are taken to be like published ones."""
     said, usual = recorded.settings, dict[str, Any]()
+    if recorded.in_own_units and not (said or config.domain):
+        return {} if "action_repeat" in given else {"action_repeat": recorded.usual_repeat}
     lacks_camera = recorded.frame_shape and "pixels.camera" not in said
     lacks_repeat = "action_repeat" not in said and (said or not recorded.usual_repeat)
     if (lacks_camera or lacks_repeat) and not (config.env or "env" in said):
@@ -107,4 +110,4 @@ def _replay_for(recorded: Recorded, config: Config) -> Values:
         raise UserError(
             f"{recorded.path} has {recorded.rows:,} rows; raise replay.capacity to hold them"
         )
-    return {}
+    return {"pinned.prefill_rows": recorded.rows}

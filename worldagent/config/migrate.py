@@ -95,6 +95,8 @@ def config(stored: Values) -> Values:
     if "runtime.compile" in values and "seed" in values:  # a run's own, not a file of overrides
         values = _FORMER | values
         values["pinned.one_part"] = not values.get("domain")
+        if values.get("imitation.head", "none") != "none":
+            values["imitation.held_out"] = 0.0
         on_states = values.get("observation") == "state"
         if on_states or _needs_no_padding(values):
             values["encoder.whole_frame"] = True

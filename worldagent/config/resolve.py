@@ -79,8 +79,7 @@ OFFLINE_DEFAULTS = {
     "training.critic_updates": 1,
     "imagination.weight": 0.5,
 }
-# Recorded episodes are replay's oldest, and would seldom be drawn at the usual recency.
-PREFILL_DEFAULTS = {"explore.random_agent_steps": 0, "replay.recency": 1}
+PREFILL_DEFAULTS = {"explore.random_agent_steps": 0}
 
 SEARCH_MINUTES = 3
 SEARCH_DEFAULTS = {

@@ -13,6 +13,7 @@ from worldagent.config.fields import (
     Horizon,
     KeywordArguments,
     OneOrMany,
+    Paths,
     PathText,
     Section,
     Weight,
@@ -92,8 +93,10 @@ class ReplayConfig(Section):
     """Agent steps kept, over all environments."""
     recency: Annotated[float, Field(ge=0, le=16)] = 3.0
     """A step's chance of being drawn grows with its place in replay, to this power."""
-    prefill: PathText | None = None
-    """Recorded episodes with which an online run's replay starts."""
+    prefill: Paths | None = None
+    """Recorded episodes, such as demonstrations, with which an online run's replay starts."""
+    prefill_share: Fraction = 0.25
+    """Share of each batch that is drawn from them alone, for as long as replay holds them."""
 
 
 class TrainingConfig(Section):
@@ -202,6 +205,8 @@ class ImitationConfig(Section):
     head: HeadName = "none"
     """Copy the recorded actions, and train no model, actor or critics: gaussian, mixture, diffusion
     or module:Class."""
+    held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.05
+    """Share of the episodes that are not learned from, on which the actions' error is logged."""
 
 
 class DiffusionConfig(Section):
@@ -279,6 +284,10 @@ class PinnedConfig(Section):
     """Of a Gymnasium env that is trained in, as found at the start. Defaults follow from it."""
     steps_per_second: Annotated[float, Field(gt=0)] | None = None
     """Of such an env, if it simulates time."""
+    action_bounds: tuple[float, ...] = ()
+    """What -1 and 1 stand for where recorded actions set that: all the lows, then the highs."""
+    prefill_rows: CountOrZero = 0
+    """Replay's first rows, which hold replay.prefill."""
     bins: Annotated[int, Field(ge=16, le=1024), Whole] = 96
     """Bins of the critics' value distribution."""
     coarse_size: Width = 32
@@ -330,8 +339,9 @@ class Config(Section):
     """Step each of several Gymnasium envs in a process of its own. For slow ones."""
     parts: Annotated[tuple[str, ...], OneOrMany] = ()
     """Entries of a Dict or Tuple observation to learn from, such as robot.joints. Unset: all."""
-    data: PathText | None = None
-    """Recorded episodes to learn from offline. Steps and schedules then count updates."""
+    data: Paths | None = None
+    """Recorded episodes to learn from offline: paths or Minari IDs. Steps and schedules then count
+    updates."""
     init: PathText | None = None
     """A trained run whose weights this one starts from."""
     observation: Literal["pixels", "state"] = "pixels"
@@ -380,6 +390,10 @@ class Config(Section):
     checkpoint: CheckpointConfig = CheckpointConfig()
     runtime: RuntimeConfig = RuntimeConfig()
     pinned: PinnedConfig = PinnedConfig()
+
+    @property
+    def recorded(self) -> str | tuple[str, ...] | None:
+        return self.data or self.replay.prefill
 
     @property
     def imitates(self) -> bool:
@@ -432,6 +446,6 @@ class Config(Section):
             return build(given)
         unset: set[str] = set()
         config = build(without_unset(given, unset))
-        if config.init or config.data or config.replay.prefill:
+        if config.init or config.recorded:
             vars(config).update(with_unset(config, unset))
         return config

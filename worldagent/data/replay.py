@@ -116,11 +116,14 @@ class Replay:
             top, left = (
                 random.integers(2 * self.padding + 1, size=corner.shape) if random else corner
             )
-            crops = sliding_window_view(
-                self.columns[f"observation.{name}"], shape[1:], axis=(1, 2, 3)
-            )
-            parts[name] = crops[np.ascontiguousarray(frames) % self.capacity, top, left, 0]
+            padded, places = self._frames(f"observation.{name}", np.ascontiguousarray(frames))
+            crops = sliding_window_view(padded, shape[1:], axis=(1, 2, 3))
+            parts[name] = crops[places, top, left, 0]
         return parts
+
+    def _frames(self, column: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Padded frames, and where among them those of `rows` lie."""
+        return self.columns[column], rows % self.capacity
 
     def _append(self, observation: Observation, stream: int, position: int, **values: Any) -> None:
         for name, part in observation.items():
@@ -172,15 +175,24 @@ class BatchShape:
 
 @dataclass(frozen=True)
 class RecentRows:
-    """A RowDrawer. A row's chance grows as its place from the oldest, to the power `recency`."""
+    """A RowDrawer. A row's chance grows as its place from the oldest, to the power `recency`.
+
+    A share of the draws is kept for the run's first rows, until replay has forgotten them.
+    """
 
     replay: Replay
     recency: float
+    first_rows: int = 0
+    first_share: float = 0.0
 
     def __call__(self, random: np.random.Generator, size: int) -> np.ndarray:
         places = random.random(size) ** (1 / (1 + self.recency))
-        oldest = self.replay.oldest
-        return oldest + (places * (self.replay.count - oldest)).astype(np.int64)
+        oldest, count = self.replay.oldest, self.replay.count
+        rows = oldest + (places * (count - oldest)).astype(np.int64)
+        if self.first_share and oldest < self.first_rows:
+            first = random.integers(oldest, min(self.first_rows, count), size)
+            return np.where(random.random(size) < self.first_share, first, rows)
+        return rows
 
 
 class Sampler:

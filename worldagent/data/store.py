@@ -21,6 +21,13 @@ class Chunk(NamedTuple):
     path: Path
 
 
+def write_chunk(folder: Path, start: int, rows: Rows) -> None:
+    with write_atomically(
+        folder / f"{start:012d}-{start + len(rows['position']):012d}.npz"
+    ) as file:
+        np.savez(file, allow_pickle=False, format_version=migrate.VERSION, **rows)
+
+
 class ReplayStore:
     def __init__(self, folder: Path, replay: Replay) -> None:
         self._folder = folder
@@ -33,9 +40,7 @@ class ReplayStore:
         replay = self._replay
         for start in range(max(self._saved, replay.oldest), replay.count, CHUNK_ROWS):
             stop = min(start + CHUNK_ROWS, replay.count)
-            with write_atomically(self._folder / f"{start:012d}-{stop:012d}.npz") as file:
-                rows = replay.read(start, stop)
-                np.savez(file, allow_pickle=False, format_version=migrate.VERSION, **rows)
+            write_chunk(self._folder, start, replay.read(start, stop))
             self._saved = stop
 
     def prune(self) -> None:
@@ -49,13 +54,16 @@ class ReplayStore:
         needed = max(0, count - self._replay.capacity)
         for chunk in self._chunks():
             if chunk.start <= needed < chunk.stop <= count:
-                self._replay.write(chunk.start, self._read(chunk))
+                self._take(chunk)
                 needed = chunk.stop
         if needed < count:
             raise UserError(
                 f"{self._folder} lacks row {needed} of {count}: restore its files to resume"
             )
         self._saved = count
+
+    def _take(self, chunk: Chunk) -> None:
+        self._replay.write(chunk.start, self._read(chunk))
 
     def _chunks(self) -> list[Chunk]:
         names = (

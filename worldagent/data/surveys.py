@@ -32,6 +32,30 @@ def summarise(replay: Replay, *, has_rewards: bool = True) -> str:
     return counts + spread if has_rewards else counts
 
 
+def held_out_rows(replay: Replay, share: float) -> np.ndarray:
+    """For each row, whether it lies in one of that share of episodes, which are evenly spread."""
+    episode = _episodes(replay)
+    with_steps = np.flatnonzero(np.bincount(episode) > 1)
+    count = min(round(share * len(with_steps)), len(with_steps) // 2)
+    places = (np.arange(count) + 0.5) * len(with_steps) / max(count, 1)
+    return np.isin(episode, with_steps[places.astype(int)])
+
+
+class KeptRows:
+    """Draws evenly from a replay that no longer grows, but never from its held-out episodes."""
+
+    def __init__(self, replay: Replay, held_out: float) -> None:
+        self._replay = replay
+        self._held_out = held_out
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.flatnonzero(~held_out_rows(self._replay, self._held_out))
+
+    def __call__(self, random: np.random.Generator, size: int) -> np.ndarray:
+        return self._rows[(random.random(size) * len(self._rows)).astype(np.int64)]
+
+
 class RankedRows:
     """Draws from a replay that no longer grows, favouring its better episodes (Hong et al., 2023).
 

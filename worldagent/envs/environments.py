@@ -53,7 +53,7 @@ class AgentEnv(gymnasium.Wrapper[Observation, np.ndarray, Any, Any]):
 
     def __init__(self, env: AnyEnv, read: Reader, config: Config) -> None:
         super().__init__(gymnasium.wrappers.TimeLimit(env, config.time_limit))
-        self.actions = kind_of(env.action_space)
+        self.actions = kind_of(env.action_space, config.pinned.action_bounds)
         self._read, self._pixels, self._repeat = read, config.pixels, action_repeat(config)
         self.metadata = env.metadata | {"render_fps": steps_per_second(env) / self._repeat}
         self.action_space = spaces.Box(-1, 1, (self.actions.size,), np.float32)
@@ -61,9 +61,7 @@ class AgentEnv(gymnasium.Wrapper[Observation, np.ndarray, Any, Any]):
         first = self.reset(seed=0)[0]
         self.step(np.zeros(self.actions.size))
         self.parts = {name: part.shape for name, part in first.items()}
-        self.observation_space = spaces.Dict(
-            {name: _space_of(part) for name, part in first.items()}
-        )  # type: ignore[assignment]
+        self.observation_space = spaces.Dict({name: space_of(part) for name, part in first.items()})  # type: ignore[assignment]
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -208,7 +206,7 @@ def resize(frame: np.ndarray, size: int) -> np.ndarray:
     return np.stack([square(plane) for plane in frame.transpose(2, 0, 1)], axis=-1)
 
 
-def _space_of(part: np.ndarray) -> spaces.Box:
+def space_of(part: np.ndarray) -> spaces.Box:
     if part.dtype == np.uint8:
         return spaces.Box(0, 255, part.shape, np.uint8)
     return spaces.Box(-np.inf, np.inf, part.shape, np.float32)

@@ -16,7 +16,7 @@ from torch import Tensor
 from worldagent.config.schema import Config
 from worldagent.envs.images import MAX_COLOURS, ImageReader, checked_frame, frame_shape
 from worldagent.errors import UserError, first_line, unknown
-from worldagent.types import IMAGE, STATE, Observation, StateDict
+from worldagent.types import IMAGE, STATE, Observation, Shape, StateDict
 
 RENDER = "render"
 # The spaces that a checkpoint can describe, with the arguments that make them again.
@@ -110,6 +110,36 @@ class Senses:
         if self.vectors:
             values.append(np.concatenate([_flat(each, observation) for each in self.vectors]))
         return dict(zip(self.sources, values, strict=True))
+
+    def read_episode(self, stored: Any, shrink: Callable[[np.ndarray], np.ndarray]) -> Observation:
+        """As `read`, with time first in each entry. One frame at a time is held at full size."""
+        values = [
+            np.stack([shrink(read(frame)) for frame in entry.take(stored)])
+            for entry, read in zip(self.images, self._readers, strict=True)
+        ]
+        columns = [_flat_rows(each, each.take(stored)) for each in self.vectors]
+        if len({len(each) for each in columns}) > 1:
+            raise UserError(f"{self.sources[STATE]} differ in length")
+        values += [np.hstack(columns)] if columns else []
+        return dict(zip(self.sources, values, strict=True))
+
+    def shapes(self) -> dict[str, Shape]:
+        """Of what `read` gives, where nothing is rendered."""
+        frames = [frame_shape(each.space) or () for each in self.images]
+        return dict(zip(self.sources, [*frames, (sum(self._sizes().values()),)], strict=False))
+
+    def state_difference(self, other: "Senses") -> str | None:
+        """Two states of one size may still join their entries in another order."""
+        ours, theirs = self._sizes(), other._sizes()
+        if min(len(ours), len(theirs)) < 2:
+            return None
+        by_name = ours.keys() == theirs.keys()
+        if list(ours if by_name else ours.values()) == list(theirs if by_name else theirs.values()):
+            return None
+        return f"its state joins entries of the sizes {ours}, not {theirs}"
+
+    def _sizes(self) -> dict[str, int]:
+        return {each.name: spaces.flatdim(each.space) for each in self.vectors}
 
     def stored(self) -> StateDict:
         """In plain values, or empty where an entry cannot be described."""
@@ -206,6 +236,18 @@ def _flat(entry: Entry, observation: Any) -> np.ndarray:
     if not np.isfinite(flat).all():
         raise UserError(f"the environment's {entry.name} is not finite")
     return flat
+
+
+def _flat_rows(entry: Entry, values: Any) -> np.ndarray:
+    if not isinstance(entry.space, Box):
+        alone = Entry((entry.name,), entry.space)
+        return np.stack([_flat(alone, {entry.name: each}) for each in values])
+    rows = np.asarray(values, np.float32).reshape(len(values), -1)
+    if rows.shape[1] != spaces.flatdim(entry.space):
+        raise UserError(f"{entry.name} has {rows.shape[1]} values a row, for {entry.space}")
+    if len(bad := np.flatnonzero(~np.isfinite(rows).all(1))):
+        raise UserError(f"{entry.name} is not finite in row {bad[0]}")
+    return rows
 
 
 def _kind(space: Space[Any]) -> str:

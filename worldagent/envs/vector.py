@@ -56,7 +56,8 @@ class VectorEnvironments(Environments):
         self.abandon()
         self.reset(0, seed=0)
         parts = {name: part.shape for name, part in self.latest[0].items()}
-        self.spec = Spec(parts, kind_of(env.single_action_space), senses=self.senses.stored())
+        actions = kind_of(env.single_action_space, config.pinned.action_bounds)
+        self.spec = Spec(parts, actions, senses=self.senses.stored())
         self.step({})
         self.abandon()
 

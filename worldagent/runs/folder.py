@@ -45,6 +45,7 @@ class RunFolder:
         self.replay = path / "replay"
         self.videos = path / "videos"
         self.weights = path / "weights"
+        self.held_out = path / "held_out.png"
 
     @classmethod
     def holding(cls, run: Path) -> "RunFolder":

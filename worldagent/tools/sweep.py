@@ -59,7 +59,7 @@ def plan_jobs(
             files | variant | flags | {k: v for each in chosen for k, v in each.items()} | point
         )
         asked = validate(settings, complete=False)
-        if not (asked.domain or asked.env or asked.data or asked.init or asked.replay.prefill):
+        if not (asked.domain or asked.env or asked.recorded or asked.init):
             raise UserError("name the environments: --tasks DOMAIN-TASK..., --env ID... or --data")
         config = settle_once(asked.model_copy(update={"seed": 0}))
         config = config.model_copy(update={"seed": asked.seed})

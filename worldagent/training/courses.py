@@ -1,6 +1,7 @@
 """What the loop advances, and what each keeps in a checkpoint."""
 
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -11,8 +12,8 @@ from worldagent.config.resolve import (
     random_agent_steps,
 )
 from worldagent.config.schema import Config
+from worldagent.data.on_disk import store_of
 from worldagent.data.replay import Sampler
-from worldagent.data.store import ReplayStore
 from worldagent.data.surveys import recent_windows, reward_size
 from worldagent.runs import checkpoint
 from worldagent.runs.checkpoint import Checkpoint
@@ -60,7 +61,11 @@ class Offline(Course):
     def __init__(self, config: Config, agent: Learner, sampler: Sampler, folder: RunFolder) -> None:
         super().__init__()
         self.config, self.agent, self.sampler, self.replay = config, agent, sampler, sampler.replay
-        self.store = ReplayStore(folder.replay, self.replay)
+        self.store = store_of(folder.replay, self.replay)
+        # By replay's count of rows, which offline never changes.
+        self._reward_size = lru_cache(1)(
+            lambda _: reward_size(sampler.replay, largest_discount(config))
+        )
 
     @property
     def steps(self) -> int:
@@ -76,9 +81,7 @@ class Offline(Course):
     def learn(self) -> None:
         agent, replay = self.agent, self.replay
         if agent.updates % REWARD_SURVEY_EVERY == 0:
-            agent.expect_rewards(
-                replay.spec.reward_bound or reward_size(replay, largest_discount(self.config))
-            )
+            agent.expect_rewards(replay.spec.reward_bound or self._reward_size(replay.count))
         self.metrics |= agent.update(self.sampler.sample(), self.steps)
 
     def weights(self) -> StateDict:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -129,6 +129,14 @@ class Verdict(NamedTuple):
     frames: list[np.ndarray]
     images: dict[str, np.ndarray]
     histograms: dict[str, np.ndarray]
+    fps: float = 0
+
+
+class Judge(Protocol):
+    suits_the_end: bool  # whether the latest verdict can stand as a run's last
+
+    def judge(self, weights: StateDict, each_step: Callable[[], None], *, is_last: bool) -> Verdict:
+        """`each_step` is called often, and may raise to stop it."""
 
 
 @dataclass
@@ -140,7 +148,7 @@ class Evaluator:
     networks: Networks
     policy: Policy
     record_video: bool
-    suits_the_end: bool = True  # whether the latest evaluation can stand as a run's last
+    suits_the_end: bool = True
 
     def judge(self, weights: StateDict, each_step: Callable[[], None], *, is_last: bool) -> Verdict:
         self.networks.load_state_dict(weights)
@@ -149,7 +157,8 @@ class Evaluator:
         pictures = inspect_encoder(self.networks.encoder, result.observations)
         text = f"evaluation return {result.mean:.1f}"
         text += "" if result.success is None else f", success {result.success:.0%}"
-        return Verdict(values | logged_info("eval", result.info), text, result.frames, *pictures)
+        values |= logged_info("eval", result.info)
+        return Verdict(values, text, result.frames, *pictures, self.envs.fps)
 
     def _play(self, episodes: int, each_step: Callable[[], None], *, record: bool) -> Evaluation:
         return evaluate(

@@ -10,7 +10,7 @@ from worldagent.errors import notify
 from worldagent.runs.folder import RunFolder
 from worldagent.runs.logger import Logger, LogPosition
 from worldagent.training.courses import Course
-from worldagent.training.evaluation import Evaluator
+from worldagent.training.evaluation import Judge
 from worldagent.training.progress import Progress, Stopped, StopRequest
 from worldagent.types import StateDict
 
@@ -27,7 +27,7 @@ class Loop:
         self,
         config: Config,
         course: Course,
-        evaluator: Evaluator | None,
+        evaluator: Judge | None,
         folder: RunFolder,
         progress: Progress,
         stop: StopRequest,
@@ -111,7 +111,7 @@ class Loop:
         )
         self._evaluated_at = course.steps
 
-    def _evaluate(self, evaluator: Evaluator) -> None:
+    def _evaluate(self, evaluator: Judge) -> None:
         """Saves before, since an evaluation may fail, and after, so that none is logged twice."""
         if self._saved_at != self.course.steps:
             self._save()
@@ -122,10 +122,11 @@ class Loop:
             booked = self._waiting.pop(0)
             steps = booked["steps"]
             if verdict.frames:
-                self._logger.video(steps, verdict.frames, evaluator.envs.fps)
+                self._logger.video(steps, verdict.frames, verdict.fps)
             self._logger.pictures(steps, verdict.images, verdict.histograms)
             self._row(steps, booked["counters"], verdict.values)
-            self._latest_returns["eval"] = verdict.values["eval/return"]
+            if "eval/return" in verdict.values:
+                self._latest_returns["eval"] = verdict.values["eval/return"]
             self._save()
             when = f"{steps:>11,} {step_unit(self.config)} {self.progress.seconds / 60:6.1f} min"
             notify(textwrap.indent(verdict.text, f"{when}   "))

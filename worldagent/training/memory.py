@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 from worldagent import build
 from worldagent.config.schema import Config
 from worldagent.config.settings import replace
+from worldagent.data.on_disk import in_memory
 from worldagent.data.replay import Replay
 from worldagent.errors import UserError
 from worldagent.machine import MAX_MEMORY_SHARE, Hardware, choose_hardware, tightest_limit
@@ -22,7 +23,7 @@ CPU = torch.device("cpu")
 
 
 def replay_bytes(config: Config, spec: Spec) -> int:
-    return Replay.bytes_needed(spec, config.replay.capacity, config.pixels.shift)
+    return Replay.bytes_needed(in_memory(config, spec), config.replay.capacity, config.pixels.shift)
 
 
 def check_memory(config: Config, spec: Spec, *, resuming: bool = False) -> None:

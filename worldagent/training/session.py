@@ -13,6 +13,7 @@ from worldagent.config.idle import check_flags_act
 from worldagent.config.resolve import resolve, step_unit, task_name
 from worldagent.config.schema import Config
 from worldagent.config.settings import Settings, differences, labelled, validate
+from worldagent.data.surveys import held_out_rows
 from worldagent.envs.gymnasium_envs import EnvFunction, OwnEnv
 from worldagent.envs.make import announce_import
 from worldagent.errors import UserError, notify
@@ -26,7 +27,8 @@ from worldagent.seeds import derive_seed
 from worldagent.training.background import BackgroundAgent
 from worldagent.training.compiler import compile_stages
 from worldagent.training.courses import Offline, Online
-from worldagent.training.evaluation import Evaluator, check_episodes
+from worldagent.training.evaluation import Evaluator, Judge, check_episodes
+from worldagent.training.held_out import HeldOutJudge
 from worldagent.training.loop import Callback, Loop
 from worldagent.training.overview import first_screen
 from worldagent.training.progress import Progress, StopRequest
@@ -130,10 +132,13 @@ class Session:
         agent = self._open_agent()
         torch.manual_seed(derive_seed(config.seed, "environment"))  # for an env that draws from it
         course = self._course(agent, folder)
-        evaluator = self._evaluator(agent.networks)
-        loop = Loop(config, course, evaluator, folder, self.progress, self.stop, callback)
         if self.saved:
-            self._restore(course, loop, self.saved)
+            self._restore(course, folder, self.saved)
+        judge = self._judge(agent.networks, folder)
+        loop = Loop(config, course, judge, folder, self.progress, self.stop, callback)
+        if self.saved and self.saved.training:
+            loop.restore(self.saved.training)
+            self._announce_resume(course, self.saved)
         with reporting_status(folder, f"Continue with: worldagent train --resume {folder.path}"):
             folder.write_config(config)
             course.store.prune()
@@ -188,18 +193,25 @@ class Session:
         collector = Collector(sources.envs, policy, sources.replay, config, is_lent=is_lent)
         return Online(config, agent, sampler, folder, collector)
 
-    def _evaluator(self, networks: Networks) -> Evaluator | None:
-        if (envs := self.sources.eval_envs) is None:
-            return None
+    def _judge(self, networks: Networks, folder: RunFolder) -> Judge | None:
+        config, sources, envs = self.config, self.sources, self.sources.eval_envs
         copied = copy.deepcopy(networks).eval()
-        policy = build.build_policy(self.config, envs.spec, copied, self.hardware, explore=False)
-        return Evaluator(self.config, envs, copied, policy, self.sources.record_video)
+        policy = build.build_policy(config, sources.spec, copied, self.hardware, explore=False)
+        evaluator = Evaluator(config, envs, copied, policy, sources.record_video) if envs else None
+        if config.imitates:
+            rows = held_out_rows(sources.replay, config.imitation.held_out)
+            if rows.any():
+                return HeldOutJudge(
+                    sources.replay, rows, copied, policy, folder.held_out, evaluator
+                )
+        return evaluator
 
-    def _restore(self, course: Offline, loop: Loop, saved: Checkpoint) -> None:
+    def _restore(self, course: Offline, folder: RunFolder, saved: Checkpoint) -> None:
         if saved.training is None:
-            raise UserError(f"{loop.folder.checkpoint} holds only weights, which cannot be resumed")
+            raise UserError(f"{folder.checkpoint} holds only weights, which cannot be resumed")
         course.restore(saved.networks, saved.training)
-        loop.restore(saved.training)
+
+    def _announce_resume(self, course: Offline, saved: Checkpoint) -> None:
         done = f"{course.steps:,} {step_unit(self.config)}"
         spent = self.progress.budget_spent(course.steps)
         if spent and differences(saved.config, self.config).keys() & {"steps", "minutes"}:

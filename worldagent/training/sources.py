@@ -9,18 +9,11 @@ import torch
 
 from worldagent import build
 from worldagent.config.fields import HEAD_SETTINGS, NETWORK_SETTINGS
-from worldagent.config.resolve import (
-    action_repeat,
-    env_count,
-    eval_env_count,
-    inherit,
-    resolve,
-    task_name,
-)
+from worldagent.config.resolve import env_count, eval_env_count, inherit, resolve
 from worldagent.config.schema import Config
 from worldagent.config.settings import differences, replace
 from worldagent.data.formats import Dataset
-from worldagent.data.replay import Replay
+from worldagent.data.on_disk import new_replay
 from worldagent.data.surveys import summarise
 from worldagent.envs.environments import Environments
 from worldagent.envs.gymnasium_envs import EnvFunction, OwnEnv, full_id, open_env
@@ -30,10 +23,9 @@ from worldagent.envs.vector import VectorEnvironments
 from worldagent.errors import UserError, notify
 from worldagent.runs import checkpoint
 from worldagent.runs.checkpoint import Checkpoint
+from worldagent.training import recorded
 from worldagent.training.memory import check_memory
 from worldagent.types import Spec, StateDict
-
-SUITE_EPISODE_STEPS = 1000
 
 
 def settle(
@@ -50,10 +42,14 @@ def settle(
         raise UserError("these are the settings of a search; repeat it with worldagent search")
     if config.env:
         config = config.model_copy(update={"env": full_id(config.env)})
-    initial = checkpoint.load(Path(config.init)).config if config.init else None
-    recorded = config.data or config.replay.prefill
-    dataset = Dataset(recorded) if recorded else None
-    settled, env = inherit(config, initial, dataset.facts if dataset else None, say), None
+    initial = checkpoint.load(Path(config.init)) if config.init else None
+    dataset = Dataset(config.recorded, config) if config.recorded else None
+    if dataset and not env_fn:
+        config = recorded.with_recovered_env(config, dataset, say)
+    facts, env = dataset.facts if dataset else None, None
+    settled = inherit(config, initial.config if initial else None, facts, say)
+    bounds = recorded.action_bounds(settled, dataset, initial)
+    settled = replace(settled, {"pinned.action_bounds": bounds})
     if not (settled.domain or settled.data):
         check_named(settled, env_fn)
         env = resources.enter_context(closing(open_env(settled, env_fn)))
@@ -63,22 +59,8 @@ def settle(
         say(f"These settings no longer exist, and are left out: {', '.join(removed)}.")
         settled = replace(settled, {"pinned.removed": ()})
     if dataset and not settled.imitates:
-        _check_rewards(dataset, settled)
+        recorded.check_rewards(dataset, settled)
     return settled, env
-
-
-def _check_rewards(dataset: Dataset, config: Config) -> None:
-    if dataset.lacks_rewards:
-        raise UserError(f"{dataset.path} imitated ExORL files and holds no rewards; give those")
-    if not dataset.needs_task:
-        return
-    if not config.domain:
-        raise UserError(
-            f"{dataset.path} holds ExORL files, whose stored rewards belong to another task; "
-            "name yours with --domain and --task, or imitate with --config cloning"
-        )
-    if config.action_repeat != 1:
-        raise UserError("rewards can be recomputed from `physics` only at an action_repeat of 1")
 
 
 class Sources:
@@ -113,13 +95,14 @@ class Sources:
                 self.eval_envs.can_repeat = False
             else:
                 resources.callback(self.eval_envs.close)
-        recorded = config.data or config.replay.prefill
-        dataset = Dataset(recorded) if recorded and not saved else None
+        dataset = Dataset(config.recorded, config) if config.recorded and not saved else None
         self.spec = self._agreed_spec(dataset, saved)
         check_memory(config, self.spec, resuming=bool(saved))
-        self.replay = Replay(self.spec, config.replay.capacity, config.pixels.shift)
+        self.replay = new_replay(config, self.spec, config.replay.capacity, config.pixels.shift)
         if dataset:
-            self._fill(dataset)
+            self.lacks_rewards = not recorded.fill(self.replay, dataset, config)
+            summary = summarise(self.replay, has_rewards=not self.lacks_rewards)
+            notify(f"{dataset.name}: {dataset.layout} layout, {summary}")
         self.initial = (
             initial_weights(config.init, config, self.spec) if config.init and not saved else None
         )
@@ -143,35 +126,19 @@ class Sources:
             config, eval_env_count(config), env_fn, held_out=True, first=second
         )
 
-    def _fill(self, dataset: Dataset) -> None:
-        config, rewards = self._config, None
-        if dataset.needs_task and not config.imitates:
-            from worldagent.envs.task_rewards import TaskRewards
-
-            rewards = TaskRewards(str(config.domain), config.task)
-        dataset.fill(self.replay, rewards)
-        longest, repeat = self.replay.columns["position"].max(), action_repeat(config)
-        if config.domain and (longest - 1) * repeat >= SUITE_EPISODE_STEPS:
-            raise UserError(
-                f"{dataset.path} has an episode of {longest:,} agent steps, too long for an action "
-                f"repeat of {repeat}; give the action_repeat that it was recorded with"
-            )
-        self.lacks_rewards = dataset.lacks_rewards or (dataset.needs_task and not rewards)
-        summary = summarise(self.replay, has_rewards=not self.lacks_rewards)
-        notify(f"{dataset.path}: {dataset.layout.name} layout, {summary}")
-        if rewards:
-            notify(f"The rewards were recomputed from `physics`, for {task_name(config)}.")
-
     def _agreed_spec(self, dataset: Dataset | None, saved: Checkpoint | None) -> Spec:
         config = self._config
-        expected = saved.spec if saved else dataset and dataset.spec(config.pixels)
+        expected = saved.spec if saved else dataset and dataset.spec(config)
         if self.eval_envs is None:
             assert expected
             return expected
         spec = self.eval_envs.spec
         if expected and expected != spec:
-            whose = f"{dataset.path} holds" if dataset else "the run was trained on"
+            whose = f"{dataset.name} holds" if dataset else "the run was trained on"
             raise UserError(f"{whose} {expected}, but the environment has {spec}")
+        ours, theirs = dataset and dataset.senses, self.eval_envs.senses
+        if ours and theirs and (difference := theirs.state_difference(ours)):
+            raise UserError(f"the environment differs from the data: {difference}")
         # Offline the environment only evaluates, so it must not set the reward scale.
         if self.envs is None and expected:
             return dataclasses.replace(spec, reward_bound=expected.reward_bound)

@@ -10,8 +10,8 @@ import torch
 from worldagent import build, plugins
 from worldagent.config.schema import Config
 from worldagent.config.settings import replace
+from worldagent.data.on_disk import new_replay, store_of
 from worldagent.data.replay import Replay
-from worldagent.data.store import ReplayStore
 from worldagent.data.surveys import recent_windows
 from worldagent.envs.environments import Environments
 from worldagent.envs.gymnasium_envs import EnvFunction
@@ -68,8 +68,10 @@ class TrainedAgent:
     def read_replay(self) -> Replay | None:
         if not (self._replay_rows and any(self.folder.replay.glob("*.npz"))):
             return None
-        replay = Replay(self.spec, min(self.config.replay.capacity, self._replay_rows))
-        ReplayStore(self.folder.replay, replay).load(self._replay_rows)
+        replay = new_replay(
+            self.config, self.spec, min(self.config.replay.capacity, self._replay_rows)
+        )
+        store_of(self.folder.replay, replay).load(self._replay_rows)
         return replay
 
     def recent(self) -> StateDict | None:

@@ -18,7 +18,10 @@ SUFFIXES = (".npz", ".h5", ".hdf5")
 MAX_BYTES_AT_ONCE = 2 * 2**30
 MAX_HDF5_BYTES = 64 * 2**30
 BLOCK_BYTES = 32 * 2**20
-_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, LookupError,
+    TypeError, AttributeError, AssertionError, ArithmeticError,
+)  # fmt: skip
 
 
 class Array(Protocol):
@@ -33,8 +36,7 @@ Arrays = dict[str, Array]
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[Arrays]:
-    """Any fault while the file is open, a ValueError of the caller's too, is given its name."""
-    try:
+    with naming(path):
         if h5py.is_hdf5(path):
             with h5py.File(path, "r", locking=False) as file:
                 yield _hdf5_arrays(file)
@@ -42,12 +44,55 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
             with zipfile.ZipFile(path) as archive:
                 members = [each for each in archive.namelist() if each.endswith(".npy")]
                 yield {name.removesuffix(".npy"): _NpzArray(archive, name) for name in members}
+
+
+class _NamedError(UserError):
+    """It names its file already."""
+
+
+@contextmanager
+def naming(path: object) -> Iterator[None]:
+    """Gives any fault in reading a file, a ValueError of the caller's too, the innermost name."""
+    try:
+        yield
+    except _NamedError:
+        raise
     except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+        raise _NamedError(f"{path}: {error}") from None
     except PermissionError:
-        raise UserError(f"cannot read {path}: permission denied") from None
+        raise _NamedError(f"cannot read {path}: permission denied") from None
+    except FileNotFoundError:
+        raise _NamedError(f"{path} is missing") from None
+    except KeyError as error:
+        raise _NamedError(f"{path} lacks an entry: {first_line(error)}") from None
     except _DAMAGE as error:
-        raise UserError(f"{path} is torn or damaged: {first_line(error)}") from None
+        raise _NamedError(f"{path} is torn or damaged: {first_line(error)}") from None
+
+
+def check_bytes(size: float, what: str) -> None:
+    if size > MAX_BYTES_AT_ONCE:
+        limit = MAX_BYTES_AT_ONCE >> 30
+        raise UserError(f"{what} would unpack to {size / 2**30:,.1f} GiB; the limit is {limit} GiB")
+
+
+def check_group(group: h5py.Group) -> None:
+    """Of an episode in an HDF5 file, which is read at once and must lead to no other file."""
+    links: dict[str, Any] = {}
+    group.visititems_links(links.__setitem__)
+    size = 0
+    for name, link in links.items():
+        entry = group[name] if isinstance(link, h5py.HardLink) else None
+        is_array = isinstance(entry, h5py.Dataset)
+        if entry is None or (is_array and (entry.external or entry.is_virtual)):
+            raise UserError(f"{name} is a link to other data, which is not followed")
+        size += _bytes(entry.shape, entry.dtype) if is_array else 0
+    check_bytes(size, "it")
+
+
+def own_group(parent: h5py.Group, name: str) -> h5py.Group:
+    if not isinstance(link := parent.get(name, getlink=True), h5py.HardLink):
+        raise UserError(f"{name} is a link, which is not followed" if link else f"it lacks {name}")
+    return parent[name]
 
 
 def check_unpacked_size(arrays: list[Array]) -> None:

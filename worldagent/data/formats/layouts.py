@@ -187,10 +187,14 @@ def _boundaries(flags: Rows, count: int, *, opens_file: bool) -> tuple[np.ndarra
     return first, terminal
 
 
-def _check_values(columns: Rows, offset: int) -> None:
+def check_finite(columns: Rows, offset: int = 0) -> None:
     for name, values in columns.items():
         if values.dtype.kind == "f" and len(bad := np.argwhere(~np.isfinite(values))):
             raise UserError(f"{name} is {values[tuple(bad[0])]} in row {offset + bad[0, 0]}")
+
+
+def _check_values(columns: Rows, offset: int) -> None:
+    check_finite(columns, offset)
     actions = columns["action"]
     if len(bad := np.argwhere(np.abs(actions) > 1 + ACTION_TOLERANCE)):
         found = f"{actions[tuple(bad[0])]:g} in row {offset + bad[0, 0]}"

@@ -35,7 +35,8 @@ _INFO = "eval/info/"
 _NOT_PART_OF_A_VARIANT = (
     "domain", "task", "env", "seed", "device", "threads", "log.every", "checkpoint.every",
     "checkpoint.keep_at", "eval.every", "eval.episodes", "eval.video", "eval.same_env",
-    "env_workers", "pinned.episode_steps", "pinned.steps_per_second",
+    "env_workers", "pinned.episode_steps", "pinned.steps_per_second", "pinned.action_bounds",
+    "pinned.prefill_rows",
 )  # fmt: skip
 _SOURCES = ("data", "init", "replay.prefill", "search.source")
 _USUAL: dict[str, Callable[[Config], object]] = {
@@ -222,7 +223,7 @@ def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
     # So does a source, unless runs of one task are told apart by it.
     seen: dict[tuple[str, str], set[object]] = defaultdict(set)
     for run, name in itertools.product(runs, _SOURCES):
-        seen[run.task, name] |= {values[run][name]} - {None}
+        seen[run.task, name] |= {str(values[run][name])} if values[run][name] else set()
     labels, unusual = (
         {run: _sweep_label(run) for run in runs},
         {run: _unusual(run.config) for run in runs},

@@ -178,7 +178,7 @@ class SearchEvaluator(Evaluator):
             if choice == acting:
                 row |= {"eval/return": result.mean, "eval/returns": result.returns}
                 frames = result.frames
-        return Verdict(row, "\n".join(lines), frames, {}, {})
+        return Verdict(row, "\n".join(lines), frames, {}, {}, self.envs.fps)
 
 
 def _check_memory(config: Config) -> None:
