@@ -71,11 +71,11 @@ def test_minaris_environment_is_recovered_with_its_arguments_and_wrappers(cli):
 def test_no_data_set_runs_code(changes, cause, cli, minari_root, monkeypatch):
     Path("planted.py").write_text("open('ran', 'w')")
     monkeypatch.syspath_prepend(".")
-    recorded_in(gymnasium.make("StateDot-v0"), "dot-v0", lambda seen: -seen)
+    recorded_in(gymnasium.make("CartPole-v1"), "dot-v0", lambda _: 0)
     stored = json.loads((path := minari_root / "dot-v0/data/metadata.json").read_text())
     spec = json.dumps(json.loads(stored["env_spec"]) | changes)
     path.write_text(json.dumps(stored | {"env_spec": spec}))
-    code, _, error = cli("train", "--data", "dot-v0", *ALONE, "--steps", 2)
+    code, _, error = cli("train", "--data", "dot-v0", *ALONE, "--steps", 2, "--eval.episodes", 1)
     assert code == 0 and cause in error and not Path("ran").exists()
 
 
@@ -187,7 +187,9 @@ def test_demonstrations_start_an_online_run_in_its_environments_units(cli):
     with pytest.raises(ValueError, match=r"from \[100. +-2.\] to .* are they in other units"):
         recorded = {"prefill": str(lerobot_set(Path("data")))}
         config = worldagent.Config(observation="state", replay=recorded, steps=1)
-        worldagent.train(config, lambda: gymnasium.wrappers.RescaleAction(Levers(), -1.0, 1.0))
+        worldagent.train(
+            config, lambda: gymnasium.wrappers.RescaleAction(Levers(), *np.float32([-1, 1]))
+        )
 
 
 @pytest.mark.parametrize("env", ["toys:Buttons-v0", "toys:Robot-v0"])

@@ -39,7 +39,8 @@ def collect_minari(recorder: Recorder, out: Path, episodes: int) -> Generator[fl
     if envs.senses and not envs.senses.renders:
         member.env = tape = Tape(member.env)
     with RunFolder(out).locked():
-        shutil.rmtree(partial := out / ".partial", ignore_errors=True)
+        partial = out.absolute() / ".partial"  # Minari fails on a relative path.
+        shutil.rmtree(partial, ignore_errors=True)
         storage, is_whole = None, False
         try:
             for index in range(episodes):
@@ -105,7 +106,9 @@ def _env_spec(env: AnyEnv, time_limit: int) -> Any:
     spec = env.env.spec
     assert spec
     limit = min(spec.max_episode_steps or time_limit, time_limit)
-    return dataclasses.replace(spec, max_episode_steps=limit)
+    if callable(maker := spec.entry_point):  # Minari stores text.
+        maker = f"{maker.__module__}:{getattr(maker, '__qualname__', '')}"
+    return dataclasses.replace(spec, max_episode_steps=limit, entry_point=maker)
 
 
 def _metadata(out: Path) -> dict[str, str]:
