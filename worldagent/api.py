@@ -53,14 +53,17 @@ def resume(
     *,
     steps: int | None = None,
     minutes: float | None = None,
+    settings: Mapping[str, Any] | None = None,
     env_fn: EnvFunction | None = None,
     callback: Callback | None = None,
 ) -> Path:
-    """Continue a run, to its own budget or to a new total, and return its folder."""
+    """Continue a run, to its own budget or to a new total, and return its folder.
+
+    `settings` are changes by their dotted names, such as {"training.learning_rate": 1e-3}.
+    """
     budgets = {"steps": steps, "minutes": minutes}
-    changes = labelled(
-        {name: value for name, value in budgets.items() if value is not None}, "resume"
-    )
+    given = {name: value for name, value in budgets.items() if value is not None}
+    changes = labelled(dict(settings or {}) | given, "resume")
     return session.resume(Path(run), changes, env_fn, time.monotonic(), callback)
 
 
@@ -71,10 +74,13 @@ def evaluate(
     episodes: int | None = None,
     seed: int | None = None,
     video: str | Path | None = None,
+    weights: str | int | None = None,
 ) -> dict[str, Any]:
     """What `worldagent eval --json` prints. `video` names an MP4 or GIF file to write."""
     changes = {"eval.episodes": episodes, "seed": seed}
-    return evaluation.evaluate(run, changes, env_fn, Path(video) if video else None)
+    return evaluation.evaluate(
+        run, changes, env_fn, Path(video) if video else None, weights=weights
+    )
 
 
 def metrics(run: str | Path) -> "pd.DataFrame":
@@ -91,14 +97,17 @@ def make_env(run: str | Path, env_fn: EnvFunction | None = None) -> AnyEnv:
     return as_gymnasium(TrainedAgent(run).make_environments(FINE_VIDEO, env_fn))
 
 
-def load(run: str | Path) -> "LoadedPolicy":
-    """The run's policy, from its folder or a checkpoint file. It needs no simulator."""
-    return LoadedPolicy(TrainedAgent(run, may_import=False))
+def load(run: str | Path, weights: str | int | None = None) -> "LoadedPolicy":
+    """The run's policy, from its folder or a checkpoint file. It needs no simulator.
+
+    `weights` is "best" or a kept step, in place of the last.
+    """
+    return LoadedPolicy(TrainedAgent(run, weights=weights, may_import=False))
 
 
-def load_model(run: str | Path) -> "LoadedModel":
+def load_model(run: str | Path, weights: str | int | None = None) -> "LoadedModel":
     """The run's encoder and world model, from its folder or a checkpoint file."""
-    return LoadedModel(TrainedAgent(run, may_import=False))
+    return LoadedModel(TrainedAgent(run, weights=weights, may_import=False))
 
 
 class LoadedPolicy:

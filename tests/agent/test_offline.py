@@ -18,7 +18,8 @@ from worldagent.config.load import read_config
 from worldagent.config.settings import validate
 from worldagent.data.formats.recording import write_recording
 from worldagent.nets.diffusion import UNet
-from worldagent.tools.report.runs import group_variants, read_runs
+from worldagent.tools.report.runs import read_runs
+from worldagent.tools.report.variants import group_variants
 from worldagent.training import sources
 
 HEADS = ["gaussian", "mixture", "diffusion"]
@@ -281,5 +282,5 @@ def test_fine_tuning_online_keeps_the_protocol_of_the_data():
 def test_runs_on_different_data_are_different_variants(expert, aimless):
     for data, seed in [(expert, 1), (expert, 2), (aimless, 0)]:
         worldagent.train(imitating(data, "gaussian", steps=1, seed=seed))
-    variants = group_variants(read_runs([Path("logs")], []))
+    variants = group_variants(read_runs(["logs"], [], []))
     assert sorted(len(variant.runs) for variant in variants) == [1, 2]

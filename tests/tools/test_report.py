@@ -1,16 +1,20 @@
 import csv
+import itertools
 import json
 import shutil
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from worldagent import Config
 from worldagent.config.resolve import resolve
 from worldagent.errors import UserError
-from worldagent.runs.folder import RunFolder
+from worldagent.runs.folder import RunFolder, SweepFolder
 from worldagent.tools.report.reference import Reference, read_references
+from worldagent.tools.report.statistics import band
 
 CLEAN = """method,observation,domain,task,env_steps,mean_return,std_return,seeds,source
 Caf\xe9 RL,pixels,cheetah,run,1000,12.5,1.5,10,"a paper, table 2"
@@ -183,3 +187,50 @@ def test_an_ambiguous_reference_is_refused_with_its_line(content, message):
     Path("ref.csv").write_text(content)
     with pytest.raises(UserError, match=message):
         read_references(Path("ref.csv"))
+
+
+def test_variants_are_named_and_ordered_as_the_user_gave_them(cli):
+    for name, width in {"x/ours": 64, "x/a=1": 32, "y/wide": 200}.items():
+        for seed in (9, 10, 11):
+            fake_run(f"{name}-seed{seed}", [width + seed], seed=seed, sac={"hidden_size": width})
+
+    def variants(*arguments):
+        assert cli("report", *arguments, "--out", "r.html")[0] == 0
+        with open("r_files/runs.csv") as file:
+            return list(dict.fromkeys(row["variant"] for row in csv.DictReader(file)))
+
+    assert variants("y", "x") == ["wide", "a=1", "ours"]
+    assert variants("Z = 2=y", "x/a=1-seed9") == ["Z = 2", "a=1-seed9"]
+    assert variants("x", "y", "--baseline", "wide") == ["a=1", "ours", "wide"]
+    assert [row for row in Parsed().rows if row[1:2] == ["wide"] and len(row) == 3] == [
+        ["a=1", "wide", "0.00 [0.00, 0.00]"],
+        ["ours", "wide", "0.00 [0.00, 0.00]"],
+    ]
+    assert "nearest: wide" in cli("report", "y", "--baseline", "Wide", "--out", "r.html")[2]
+
+
+def test_a_sweeps_variants_reach_a_figure_and_a_labelled_table(cli):
+    titles = {"z": "Ours (50% & more)", "a": "Plain_one"}
+    SweepFolder(Path("s")).add_titles(titles)
+    for (name, base), task, seed in itertools.product(
+        {"z": 200, "a": 100}.items(), ("cheetah-run", "walker-walk"), range(3)
+    ):
+        fake_run(f"s/{name}/{task}/seed{seed}", [10, base + 10 * seed], task, seed=seed)
+    flags = ["s", "--out", "r.html", "--figures", "pdf", "--label", "main"]
+    assert "nearest: updates" in cli("report", *flags, "--metrics", "update")[2]
+    assert cli("report", *flags, "--metrics", "updates")[0] == 0
+    table = Path("r_files/results.tex").read_text()
+    assert r"\label{tab:main}" in table and r"Task & Ours (50\% \& more) & Plain\_one" in table
+    assert "walker-walk & 210.0 [183.1, 236.9] & 110.0 [83.1, 136.9]" in table
+    assert Path("r_files/curves-updates-minutes.pdf").read_bytes().startswith(b"%PDF")
+    assert "{curves-env_steps.pdf}" in Path("r_files/paper.tex").read_text()
+    if shutil.which("pdflatex"):
+        command = ["pdflatex", "-halt-on-error", "paper.tex"]
+        subprocess.run(command, cwd="r_files", check=True, stdin=subprocess.DEVNULL)
+
+
+def test_a_band_is_students_interval():
+    low, high = band(np.array([[1.0, 100], [1, 110], [1, 120]]))
+    assert low == pytest.approx([1, 85.16], abs=0.01) and high == pytest.approx(
+        [1, 134.84], abs=0.01
+    )

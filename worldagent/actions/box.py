@@ -72,6 +72,7 @@ def unsquash(action: Tensor) -> Tensor:
 
 class BoxActions(ActionKind):
     name = "box"
+    can_saturate = True
     _margin = 0.0  # by which [-1, 1] reaches beyond each bound
 
     def __str__(self) -> str:

@@ -41,6 +41,7 @@ class Distribution(Protocol):
 @dataclass(frozen=True)
 class ActionKind(ABC):
     name: ClassVar[str]  # in files
+    can_saturate: ClassVar[bool] = False  # whether -1 and 1 are bounds to press against
 
     size: int
     bounds: list[Any] = field(default_factory=list, compare=False)

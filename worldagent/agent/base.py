@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import NamedTuple
 
@@ -95,7 +95,7 @@ class Agent(nn.Module, ABC):
         outside, now = self._random_state(), self.scheduled(steps)
         self._set_random_state(self._random[stage])
         try:
-            if batch:
+            if batch and "encoder" not in self.config.transfer.freeze:
                 self.learning.encoder.track(batch.obs)
             measured = self.compiled.get(stage, self)(batch, now)
         finally:
@@ -105,10 +105,10 @@ class Agent(nn.Module, ABC):
         # A loss comes before all that its gradient spoils.
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
             raise RunError(f"not finite: {broken[0]}")
-        for part, optimiser in self.trained.items():
+        for part, optimiser in self._unfrozen(self.trained).items():
             if stage_of(part) == stage:
                 optimiser.adapt(self.updates + 1)
-        return metrics
+        return metrics | {"agent/learning_rate": now["learning_rate"].item()}
 
     @abstractmethod
     def forward(self, batch: Batch | None, now: Tensors) -> Metrics:
@@ -150,9 +150,13 @@ class Agent(nn.Module, ABC):
             optimiser = Optimiser(network, rotate=rotate).to(self.device)
             self.optimisers[part] = self.trained[part] = optimiser
 
+    def _unfrozen(self, parts: Iterable[str]) -> dict[str, Optimiser]:
+        learn = self.trained.keys() - set(self.config.transfer.freeze)
+        return {part: self.trained[part] for part in parts if part in learn}
+
     def descend(self, loss: Tensor, now: Tensors, *parts: str) -> Metrics:
         """Move these parts, and no others, down the loss. Gives their gradients' norms."""
-        optimisers = {part: self.trained[part] for part in parts if part in self.trained}
+        optimisers = self._unfrozen(parts)
         if not optimisers:  # From states and with no model, the world stage only encodes.
             return {}
         weights = {part: each.weights() for part, each in optimisers.items()}
@@ -205,7 +209,7 @@ class Agent(nn.Module, ABC):
         newest = {
             f"networks.{name}": each for name, each in state.get("newer_weights", weights).items()
         }
-        # Format 1 had no recent latents, which then start empty.
+        # Where the state has no recent latents, they start empty.
         self.load_state_dict(self.state_dict() | newest | state["learners"])
         self.updates = state["updates"]
         self._random = {stage: state["random"][stage] for stage in self.stages}

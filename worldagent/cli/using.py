@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from contextlib import ExitStack, closing, redirect_stdout
 from pathlib import Path
@@ -15,8 +16,13 @@ from worldagent.config.settings import labelled, validate
 from worldagent.errors import UserError, notify
 
 
-def eval_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="A run folder or a checkpoint file.")
+    parser.add_argument("--weights", metavar="last|best|STEPS", help="Default: the last.")
+
+
+def eval_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_run(parser)
     parser.add_argument("--episodes", type=at_least(1), metavar="N", help="Default: the run's.")
     parser.add_argument("--seed", type=at_least(0), metavar="S", help="Default: the run's.")
     parser.add_argument(
@@ -53,7 +59,9 @@ def eval_command(args: argparse.Namespace) -> None:
     }
     # Whatever a user's environment prints must not land among the results.
     with redirect_stdout(sys.stderr):
-        result = evaluate(args.run, changes, video=args.video, saliency=args.saliency)
+        result = evaluate(
+            args.run, changes, video=args.video, saliency=args.saliency, weights=args.weights
+        )
     if args.json:
         print(json.dumps(result))
         return
@@ -64,7 +72,7 @@ def eval_command(args: argparse.Namespace) -> None:
 
 
 def dream_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="A run folder or a checkpoint file.")
+    _add_run(parser)
     parser.add_argument("--video", type=Path, required=True, metavar="FILE", help=".mp4 or .gif")
     for flag, least, default, text in [
         ("--episodes", 2, 16, "Episodes to record; a quarter are held out."),
@@ -84,15 +92,14 @@ def dream_command(args: argparse.Namespace) -> None:
     from worldagent.training.trained import TrainedAgent
 
     check_video_path(args.video)
-    print(
-        dream(TrainedAgent(args.run), args.video, args.episodes, args.horizon, args.decoder_updates)
-    )
+    agent = TrainedAgent(args.run, weights=args.weights)
+    print(dream(agent, args.video, args.episodes, args.horizon, args.decoder_updates))
     notify(f"Wrote {args.video}")
 
 
 def collect_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_run(parser)
     add = parser.add_argument
-    add("run", metavar="RUN", help="A run folder or a checkpoint file.")
     add("--episodes", type=at_least(1), required=True, metavar="N", help="How many to add.")
     add("--out", type=Path, required=True, metavar="DIR", help="The data set's folder.")
     add("--format", choices=("dreamer", "minari"), default="dreamer", help="Default: dreamer.")
@@ -115,7 +122,8 @@ def collect_command(args: argparse.Namespace) -> None:
     from worldagent.training.trained import TrainedAgent
 
     flags = {"seed": args.seed, "eval.policy": None if at_random else args.policy}
-    agent = TrainedAgent(args.run, {name: each for name, each in flags.items() if each is not None})
+    given = {name: each for name, each in flags.items() if each is not None}
+    agent = TrainedAgent(args.run, given, weights=args.weights)
     out = args.out.expanduser()
     agent.require_outside(out)
     with redirect_stdout(sys.stderr), ExitStack() as resources:
@@ -147,7 +155,7 @@ def inspect_command(args: argparse.Namespace) -> None:
 
 
 def export_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="A run folder or a checkpoint file.")
+    _add_run(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="The graph.")
     parser.add_argument(
         "--policy", choices=["actor"], help="Export the actor of a run that acts otherwise."
@@ -162,7 +170,8 @@ def export_command(args: argparse.Namespace) -> None:
     from worldagent.tools.export import export
     from worldagent.training.trained import TrainedAgent
 
-    export(TrainedAgent(args.run, {"eval.policy": args.policy} if args.policy else {}), args.out)
+    changes = {"eval.policy": args.policy} if args.policy else {}
+    export(TrainedAgent(args.run, changes, weights=args.weights), args.out)
     notify(f"Wrote {args.out}")
 
 
@@ -171,9 +180,8 @@ def report_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "folders",
         nargs="+",
-        type=Path,
-        metavar="DIR",
-        help="Run folders, or folders that hold them.",
+        metavar="[NAME=]DIR",
+        help="Run folders, or folders that hold them, in the order to show them in.",
     )
     add("--out", type=Path, required=True, metavar="FILE.html", help="The page.")
     add(
@@ -191,19 +199,25 @@ def report_arguments(parser: argparse.ArgumentParser) -> None:
         default="svg",
         help="Format of the figure files. Default: svg.",
     )
+    add("--metrics", nargs="+", default=[], metavar="NAME", help="Plot these logged values too.")
+    add("--baseline", metavar="NAME", help="The variant that all others are compared with.")
+    add("--label", default="results", metavar="NAME", help="For LaTeX. Default: results.")
 
 
 def report_command(args: argparse.Namespace) -> None:
     """Compare runs on one HTML page, with CSV, LaTeX and figures beside it."""
-    from worldagent.tools.report import Report
+    from worldagent.tools.report import Options, Report
     from worldagent.tools.report.reference import read_references
     from worldagent.tools.report.runs import read_runs
 
     if args.out.suffix.lower() not in (".html", ".htm") or args.out.is_dir():
         raise UserError(f"--out must name a file that ends in .html, not {args.out}")
+    if not re.fullmatch(r"[A-Za-z0-9:.-]+", args.label):
+        raise UserError("--label takes letters, digits, colons, points and hyphens")
     references = read_references(args.reference) if args.reference else []
     notes: list[str] = []
-    report = Report(read_runs(args.folders, notes), references, args.at, args.figures, notes)
+    options = Options(args.at, args.figures, args.metrics, args.baseline, args.label)
+    report = Report(read_runs(args.folders, args.metrics, notes), references, options, notes)
     folder = report.write(args.out)
     for note in report.notes:
         notify(note)

@@ -156,7 +156,15 @@ DATA_SETTINGS = (
     "eval.every", "log.every", "checkpoint.every", "training.learning_rate", "imagination.weight",
     "explore.random_agent_steps", "training.critic_updates", "training.batch_size",
 )  # fmt: skip
-INHERITED = (*NETWORK_SETTINGS, *HEAD_SETTINGS, *TASK_SETTINGS, *DATA_SETTINGS)
+LEARNING_SETTINGS = (
+    "training.", "encoder.", "model.", "sac.", "imagination.", "offline.", "planner.", "augment.",
+    "pixels.shift", "explore.noise", "explore.policy", "eval.policy", "replay.recency",
+)  # fmt: skip
+
+
+def inherited(has_init: bool) -> tuple[str, ...]:
+    from_any_source = (*NETWORK_SETTINGS, *HEAD_SETTINGS, *TASK_SETTINGS, *DATA_SETTINGS)
+    return from_any_source + LEARNING_SETTINGS * has_init
 
 
 def without_unset(given: dict[str, Any], unset: set[str], prefix: str = "") -> dict[str, Any]:
@@ -165,19 +173,21 @@ def without_unset(given: dict[str, Any], unset: set[str], prefix: str = "") -> d
     for name, value in given.items():
         if isinstance(value, dict | Section):
             kept[name] = without_unset(dict(value), unset, f"{prefix}{name}.")
-        elif value is None and f"{prefix}{name}".startswith(INHERITED):
+        elif value is None and f"{prefix}{name}".startswith(inherited(has_init=True)):
             unset.add(prefix + name)
         else:
             kept[name] = value
     return kept
 
 
-def with_unset(section: Section, unset: set[str], prefix: str = "") -> dict[str, Any]:
+def with_unset(
+    section: Section, unset: set[str], names: tuple[str, ...], prefix: str = ""
+) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     for name, value in section:
         left_out = name not in section.model_fields_set or prefix + name in unset
         if isinstance(value, Section):
-            changes[name] = value.model_copy(update=with_unset(value, unset, f"{name}."))
-        elif left_out and (prefix + name).startswith(INHERITED):
+            changes[name] = value.model_copy(update=with_unset(value, unset, names, f"{name}."))
+        elif left_out and (prefix + name).startswith(names):
             changes[name] = None
     return changes

@@ -78,6 +78,7 @@ def _why_idle(config: Config, name: str) -> str | None:
             "without an environment",
         ),
         (not config.replay.prefill, ("replay.prefill_share",), "without --demonstrations"),
+        (not config.init, ("transfer.load",), "without --init"),
         (not config.imitates, ("imitation.held_out",), "without imitation.head"),
         (not config.data, ("offline.",), "without --data"),
         (config.imitates, _REINFORCEMENT_ONLY, "with imitation.head"),

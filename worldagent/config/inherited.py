@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from worldagent.config.fields import HEAD_SETTINGS, NETWORK_SETTINGS, TASK_SETTINGS
+from worldagent.config.fields import (
+    HEAD_SETTINGS,
+    LEARNING_SETTINGS,
+    NETWORK_SETTINGS,
+    TASK_SETTINGS,
+)
 from worldagent.config.schema import MIN_CAPACITY, MIN_FRAME_SIZE, Config
-from worldagent.config.settings import given_values
+from worldagent.config.settings import differences, given_values
 from worldagent.errors import UserError
 
 Values = dict[str, Any]
@@ -29,14 +34,36 @@ class Recorded(NamedTuple):
 def from_initial(config: Config, initial: Config) -> Values:
     """An `env` is never inherited, since making it may import a module."""
     names = NETWORK_SETTINGS + (HEAD_SETTINGS if config.data else ())
-    ours, theirs = ((each.domain, each.task, each.env) for each in (config, initial))
+    # What suits one way of learning would mislead another, and its schedules count other steps.
+    imitates = config.imitates or (config.imitation.head is None and initial.imitates)
+    if config.data:
+        learns_alike = bool(initial.data) and imitates == initial.imitates
+    else:
+        learns_alike = not initial.data
+    if learns_alike and not initial.search.source:
+        names += LEARNING_SETTINGS
+    domain = config.domain or (initial.domain if config.task else None)
+    ours, theirs = (domain, config.task, config.env), (initial.domain, initial.task, initial.env)
     same_task = ours == theirs or not (any(ours) and any(theirs))
     if same_task and not config.recorded:
         names += TASK_SETTINGS
     values = {name: each for name, each in given_values(initial).items() if name.startswith(names)}
+    values |= {"domain": domain} if domain else {}
     if config.protocol not in (None, initial.protocol):
         return {name: each for name, each in values.items() if name not in _SET_BY_PROTOCOL}
     return values
+
+
+def not_inherited(asked: Config, settled: Config, initial: Config) -> list[str]:
+    """The initial run's settings that this one lacks, though the user chose nothing else."""
+    chosen = given_values(asked).keys()
+    return [
+        f"{name} {theirs}"
+        for name, (theirs, _) in differences(initial, settled).items()
+        if name.startswith((*LEARNING_SETTINGS, *TASK_SETTINGS))
+        and name not in chosen
+        and theirs not in (None, [])
+    ]
 
 
 def from_recorded(

@@ -94,6 +94,7 @@ def config(stored: Values) -> Values:
     values = dict(stored)
     if "runtime.compile" in values and "seed" in values:  # a run's own, not a file of overrides
         values = _FORMER | values
+        values["eval.seed"] = values["seed"]
         values["pinned.one_part"] = not values.get("domain")
         if values.get("imitation.head", "none") != "none":
             values["imitation.held_out"] = 0.0

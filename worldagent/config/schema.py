@@ -21,6 +21,7 @@ from worldagent.config.fields import (
     Width,
     WrapperName,
     built_in_or_own,
+    inherited,
     schedule_within,
     with_unset,
     without_unset,
@@ -33,6 +34,7 @@ POLICIES = ("actor", "planner")
 PolicyName = Annotated[str, built_in_or_own(*POLICIES)]
 EncoderName = Annotated[str, built_in_or_own("merging", "patches", "plain", "resnet", "palette")]
 HeadName = Annotated[str, built_in_or_own("none", "gaussian", "mixture", "diffusion")]
+NetworkName = Literal["encoder", "transition", "actor", "critics", "head"]
 SearchedPolicy = Literal["ensemble", "mean", "best"]
 DistractionLevel = Literal["none", "easy", "medium", "hard"]
 DistractionKind = Literal["camera", "colour", "background"]
@@ -240,12 +242,22 @@ class SearchConfig(Section):
     """Agent steps in a rollout of the model."""
 
 
+class TransferConfig(Section):
+    load: Annotated[tuple[NetworkName, ...], OneOrMany] = ()
+    """The networks to take from `init`: encoder, transition, actor, critics or head. Unset: all
+    that both runs have."""
+    freeze: Annotated[tuple[NetworkName, ...], OneOrMany] = ()
+    """The networks that do not learn."""
+
+
 class EvalConfig(Section):
     every: Count | None = None
     """Env steps between evaluations. Unset: 50,000 on dm_control, and otherwise a tenth of the
     default budget."""
     episodes: Count = 10
     """Episodes in an evaluation."""
+    seed: CountOrZero = 0
+    """Seed of those episodes, so that runs of any `seed` are judged on the same ones."""
     policy: PolicyName = "actor"
     """What acts in evaluations and in `worldagent.load`: actor, planner or module:Class."""
     video: bool = True
@@ -314,6 +326,8 @@ class PinnedConfig(Section):
     """Principal components of the latent that a searched policy reads."""
     search_hidden_size: Annotated[int, Field(ge=2, le=256), Whole] = 16
     """Width of a searched policy's one hidden layer."""
+    changes: tuple[str, ...] = ()
+    """Learning settings that resumes changed, with their former values and the step."""
     removed: tuple[str, ...] = ()
     """Settings that the run began with and that no longer exist, with their values."""
 
@@ -362,7 +376,7 @@ class Config(Section):
     minutes: Annotated[float, Field(gt=0)] | None = None
     """Budget in wall-clock minutes, start-up included."""
     seed: CountOrZero = 0
-    """Seed of everything random."""
+    """Seed of everything random in training."""
     logdir: Path | None = Field(default=None, exclude=True)
     """The run's own folder. Unset: a new one under logs/."""
     device: str = "auto"
@@ -385,6 +399,7 @@ class Config(Section):
     diffusion: DiffusionConfig = DiffusionConfig()
     planner: PlannerConfig = PlannerConfig()
     search: SearchConfig = SearchConfig()
+    transfer: TransferConfig = TransferConfig()
     eval: EvalConfig = EvalConfig()
     log: LogConfig = LogConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
@@ -447,5 +462,5 @@ class Config(Section):
         unset: set[str] = set()
         config = build(without_unset(given, unset))
         if config.init or config.recorded:
-            vars(config).update(with_unset(config, unset))
+            vars(config).update(with_unset(config, unset, inherited(bool(config.init))))
         return config

@@ -6,13 +6,14 @@ import math
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from worldagent.config.load import dump_config, read_config
+from worldagent.config.resolve import action_repeat, env_count
 from worldagent.config.schema import Config
 from worldagent.config.settings import validate
 from worldagent.errors import UserError
@@ -45,6 +46,7 @@ class RunFolder:
         self.replay = path / "replay"
         self.videos = path / "videos"
         self.weights = path / "weights"
+        self.best = self.weights / "best.pt"
         self.held_out = path / "held_out.png"
 
     @classmethod
@@ -131,6 +133,23 @@ class RunFolder:
     def kept_weights(self, steps: int) -> Path:
         return self.weights / f"{steps:09d}.pt"
 
+    def weights_named(self, name: str | int) -> Path:
+        """`last`, `best`, or a step of checkpoint.keep_at."""
+        config = self.read_config()
+        stride = action_repeat(config) * env_count(config)
+        kept = {int(each.stem): each for each in self.weights.glob("*.pt") if each.stem.isdigit()}
+        named = {"last": self.checkpoint} | ({"best": self.best} if self.best.exists() else {})
+        # Several environments pass a chosen step together, and the file has the step they reached.
+        for chosen in config.checkpoint.keep_at:
+            if reached := [steps for steps in kept if 0 <= steps - chosen < stride]:
+                named[str(chosen)] = kept[min(reached)]
+        named |= {str(steps): path for steps, path in kept.items()}
+        with suppress(ValueError):
+            name = f"{float(name):.15g}"
+        if str(name) not in named:
+            raise UserError(f"{self.path} has no weights {name!r}; it has: {', '.join(named)}")
+        return named[str(name)]
+
     def drop_after(self, steps: int) -> None:
         """Remove what a killed process wrote after its last checkpoint."""
         for path in [*self.videos.glob("*.mp4"), *self.weights.glob("*.pt")]:
@@ -138,3 +157,21 @@ class RunFolder:
                 path.unlink()
         for path in self.path.rglob("*.partial"):
             path.unlink()
+
+
+class SweepFolder:
+    """Knows its variants by their folders' names, in the order and the words of the user."""
+
+    def __init__(self, path: Path) -> None:
+        self._record = path / "variants.json"
+
+    def titles(self) -> dict[str, str]:
+        try:
+            return {name: str(each) for name, each in json.loads(self._record.read_bytes()).items()}
+        except (OSError, ValueError, AttributeError):
+            return {}
+
+    def add_titles(self, titles: dict[str, str]) -> None:
+        self._record.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self._record.with_suffix(".lock")):
+            write_text_atomically(self._record, json.dumps(self.titles() | titles, indent=2) + "\n")

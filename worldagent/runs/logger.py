@@ -58,6 +58,9 @@ class Logger:
                 self._write(steps, summary=summary.scalar(name, value))
         self._events.flush()
 
+    def text(self, steps: int, name: str, text: str) -> None:
+        self._write(steps, summary=summary.text(name, text))
+
     def video(self, steps: int, frames: Frames, fps: float) -> None:
         write_video(self._folder.video(steps), frames, fps)
         # TensorBoard plays a GIF that is logged as an image.

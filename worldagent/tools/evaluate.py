@@ -23,12 +23,16 @@ def evaluate(
     video: Path | None = None,
     *,
     saliency: bool = False,
+    weights: str | int | None = None,
 ) -> dict[str, Any]:
     """`changes` are settings, of which those that are None stay the run's."""
     if video:
         check_video_path(video)
     given = {name: value for name, value in changes.items() if value is not None}
-    agent = TrainedAgent(run, given | ({"env": None, "env_kwargs": None} if env_fn else {}))
+    if "seed" in given:
+        given["eval.seed"] = given.pop("seed")
+    unnamed = {"env": None, "env_kwargs": None} if env_fn else {}
+    agent = TrainedAgent(run, given | unnamed, weights=weights)
     config = agent.config
     check_flags_act([config], labelled(given, "eval"))
     evaluation.check_episodes(config.eval.episodes)
@@ -42,7 +46,7 @@ def evaluate(
             envs,
             agent.policy(),
             config.eval.episodes,
-            config.seed,
+            config.eval.seed,
             record=bool(video),
             own_policy_seeds=agent.own_policy_seeds or bool(given.keys() - {"eval.episodes"}),
             annotate=agent.beside_saliency if saliency else None,

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import filelock
 
+from worldagent.config.changes import learning_changes, spelled
 from worldagent.config.load import dump_config
 from worldagent.config.schema import Config
 from worldagent.config.settings import differences
@@ -48,6 +49,12 @@ class Job:
         except UserError:
             return False
 
+    def _difference(self) -> str:
+        """A resume would take a new learning rate, and the variant's runs would be unalike."""
+        with suppress(UserError):
+            return spelled(learning_changes(RunFolder(self.folder).read_config(), self.config))
+        return ""
+
     def run(self, threads: int) -> Ending:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as held, self.log.open("ab") as log:
@@ -57,6 +64,8 @@ class Job:
                 return Ending("interrupted")
             if self.is_finished():
                 return Ending("skipped", "finished earlier")
+            if difference := self._difference():
+                return Ending("failed", f"a sweep cannot change these settings: {difference}")
             self._process = subprocess.Popen(self._command(threads), stdout=log, stderr=log)
             if self._stopping:
                 self.stop()

@@ -16,7 +16,7 @@ from worldagent.config.schema import Config
 from worldagent.config.settings import Setting, Settings, validate
 from worldagent.errors import UserError, notify
 from worldagent.machine import MAX_DEFAULT_THREADS, available_cores, memory_limit
-from worldagent.runs.folder import file_name
+from worldagent.runs.folder import RunFolder, SweepFolder, file_name
 from worldagent.tools.jobs import Ending, Job
 from worldagent.training.memory import replay_bytes
 from worldagent.training.progress import StopRequest
@@ -43,7 +43,7 @@ def plan_jobs(
     sizes = [len(variants) or 1, *map(len, axes), *map(len, grid.values())]
     if math.prod(sizes) > MAX_RUNS:
         raise UserError(f"this sweep has {math.prod(sizes):,} runs; the limit is {MAX_RUNS:,}")
-    jobs, say_once = [], cache(notify)
+    jobs, titles, say_once = [], {}, cache(notify)
 
     @cache
     def settle_once(config: Config) -> Config:
@@ -61,12 +61,15 @@ def plan_jobs(
         asked = validate(settings, complete=False)
         if not (asked.domain or asked.env or asked.recorded or asked.init):
             raise UserError("name the environments: --tasks DOMAIN-TASK..., --env ID... or --data")
+        if asked.init:
+            asked = asked.model_copy(update={"init": _same_seed(asked.init, asked)})
         config = settle_once(asked.model_copy(update={"seed": 0}))
         config = config.model_copy(update={"seed": asked.seed})
         parts = [name, *(f"{field}={setting.value}" for field, setting in point.items())]
-        label = file_name("+".join(filter(None, parts))) or "default"
+        label = file_name(title := "+".join(filter(None, parts))) or "default"
         folder = logdir / label / file_name(task_name(config)) / f"seed{config.seed}"
         jobs.append(Job(config, folder))
+        titles[label] = title or label
     first_values = {name: values[0] for name, values in grid.items()}
     check_flags_act([job.config for job in jobs], flags | first_values)
     folder, count = Counter(job.folder for job in jobs).most_common(1)[0]
@@ -74,7 +77,23 @@ def plan_jobs(
         raise UserError(
             f"{count} runs would share {folder}: a task, seed or variant is given twice"
         )
+    SweepFolder(logdir).add_titles(titles)
     return jobs
+
+
+def _same_seed(init: str, config: Config) -> str:
+    """If `init` is a sweep's folder, its run of this seed and, where it has that, of this task."""
+    folder = RunFolder(Path(init))
+    if not folder.path.is_dir() or folder.config.exists() or folder.checkpoint.exists():
+        return init
+    runs = sorted(path.parent for path in folder.path.rglob(f"seed{config.seed}/config.yaml"))
+    runs = [run for run in runs if run.parent.name == file_name(task_name(config))] or runs
+    if len(runs) != 1:
+        mend = "; name one variant's or one task's folder" * bool(runs)
+        raise UserError(f"{init} has {len(runs)} runs of seed {config.seed} to start from{mend}")
+    if RunFolder(runs[0]).read_record().get("status") != "finished":
+        raise UserError(f"{runs[0]} has not finished, so no run starts from it")
+    return str(runs[0])
 
 
 def share_cores(jobs: list[Job], cores: int) -> tuple[int, int]:

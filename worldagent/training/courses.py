@@ -19,13 +19,15 @@ from worldagent.runs import checkpoint
 from worldagent.runs.checkpoint import Checkpoint
 from worldagent.runs.folder import RunFolder
 from worldagent.training.rollout import Collector, info_means, logged_info
-from worldagent.types import Learner, StateDict
+from worldagent.types import Learner, Spec, StateDict
 
 REWARD_SURVEY_EVERY = 50  # updates
 
 
 class Course(ABC):
     """Offline training, online training or a search."""
+
+    spec: Spec
 
     def __init__(self) -> None:
         self.metrics: dict[str, float] = {}  # the latest
@@ -61,6 +63,7 @@ class Offline(Course):
     def __init__(self, config: Config, agent: Learner, sampler: Sampler, folder: RunFolder) -> None:
         super().__init__()
         self.config, self.agent, self.sampler, self.replay = config, agent, sampler, sampler.replay
+        self.spec = self.replay.spec
         self.store = store_of(folder.replay, self.replay)
         # By replay's count of rows, which offline never changes.
         self._reward_size = lru_cache(1)(
@@ -132,6 +135,7 @@ class Online(Offline):
         self.collector = collector
         self._update_every = agent_steps_per_update(config)
         self._random_agent_steps = random_agent_steps(config)
+        self._updates_ahead = 0  # of the present rate, which a resume may have changed
 
     @property
     def steps(self) -> int:
@@ -145,14 +149,17 @@ class Online(Offline):
 
     def advance(self) -> list[StateDict]:
         ended, counts = self.collector.step(), self.collector.counts
-        learning_steps = counts.agent_steps - self._random_agent_steps
-        while self.agent.updates < learning_steps // self._update_every:
+        while self.agent.updates < self._updates_due() + self._updates_ahead:
             self.learn()
         return [
             {"train/return": each.earned, "train/physics_errors": counts.physics_errors}
             | logged_info("train", info_means([each]))
             for each in ended
         ]
+
+    def _updates_due(self) -> int:
+        learning_steps = self.collector.counts.agent_steps - self._random_agent_steps
+        return max(0, learning_steps) // self._update_every
 
     def training_state(self) -> StateDict:
         own = {"collector": self.collector.state_dict(), "env_random": torch.get_rng_state()}
@@ -161,5 +168,6 @@ class Online(Offline):
     def restore(self, weights: StateDict, training: StateDict) -> None:
         self.collector.load_state_dict(training["collector"])
         super().restore(weights, training)
+        self._updates_ahead = self.agent.updates - self._updates_due()
         # Last, since an environment that acts again may draw from torch's generator.
         torch.set_rng_state(training["env_random"])

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from worldagent.agent.policies import act_on_arrays
+from worldagent.config.resolve import largest_discount
 from worldagent.config.schema import SUCCESS, Config
 from worldagent.envs.environments import Environments, Outcome, stack_observations
 from worldagent.errors import UserError
@@ -16,6 +17,7 @@ from worldagent.nets.inspection import inspect_encoder
 from worldagent.nets.networks import Networks
 from worldagent.seeds import derive_seed
 from worldagent.training.rollout import Tally, info_means, logged_info
+from worldagent.training.vitals import Vitals
 from worldagent.types import Carry, Observation, Policy, StateDict
 
 MAX_EPISODES = 100_000
@@ -68,6 +70,7 @@ class Evaluation(NamedTuple):
     observations: Observation  # the first few
     agent_steps: int  # in all episodes
     info: dict[str, dict[str, float]]
+    vitals: Vitals
 
     @property
     def mean(self) -> float:
@@ -100,7 +103,7 @@ def evaluate(
     `annotate` makes a video's frame from the rendered one and the observation.
     """
     seeds = [derive_seed(seed, "evaluation episode", episode) for episode in range(episodes)]
-    tallies, moments = [Tally() for _ in seeds], 0
+    tallies, moments, vitals = [Tally() for _ in seeds], 0, Vitals()
     frames: list[np.ndarray] = []
     observations: list[Observation] = []
     # A user's env may draw from torch's generator, which training depends on.
@@ -112,13 +115,14 @@ def evaluate(
                 each_step()
                 moments += 1
                 tallies[first + moment.env].add(moment.outcome)
+                vitals.watch(first + moment.env, *moment[1:])
                 if len(observations) < KEPT_OBSERVATIONS:
                     observations.append(moment.observation)
                 if record and first + moment.env == 0 and len(frames) < MAX_VIDEO_FRAMES:
                     frame = envs.render()
                     frames.append(annotate(frame, moment.observation) if annotate else frame)
     returns, seen = [each.earned for each in tallies], stack_observations(observations)
-    return Evaluation(returns, frames, seen, moments - episodes, info_means(tallies))
+    return Evaluation(returns, frames, seen, moments - episodes, info_means(tallies), vitals)
 
 
 class Verdict(NamedTuple):
@@ -130,6 +134,7 @@ class Verdict(NamedTuple):
     images: dict[str, np.ndarray]
     histograms: dict[str, np.ndarray]
     fps: float = 0
+    score: float | None = None  # The weights with the highest are kept.
 
 
 class Judge(Protocol):
@@ -158,9 +163,10 @@ class Evaluator:
         text = f"evaluation return {result.mean:.1f}"
         text += "" if result.success is None else f", success {result.success:.0%}"
         values |= logged_info("eval", result.info)
-        return Verdict(values, text, result.frames, *pictures, self.envs.fps)
+        can_saturate, discount = self.envs.spec.actions.can_saturate, largest_discount(self.config)
+        values |= result.vitals.measure(self.networks, discount, can_saturate=can_saturate)
+        return Verdict(values, text, result.frames, *pictures, self.envs.fps, result.mean)
 
     def _play(self, episodes: int, each_step: Callable[[], None], *, record: bool) -> Evaluation:
-        return evaluate(
-            self.envs, self.policy, episodes, self.config.seed, record=record, each_step=each_step
-        )
+        seed = self.config.eval.seed
+        return evaluate(self.envs, self.policy, episodes, seed, record=record, each_step=each_step)

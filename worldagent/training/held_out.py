@@ -56,6 +56,7 @@ class HeldOutJudge:
             values=verdict.values | errors,
             text=f"{verdict.text}\n{text}".strip(),
             images=verdict.images | {"held_out/actions": self._plot()},
+            score=verdict.score if self._evaluator else -unseen,
         )
 
     def _actions(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """The one loop: advance, log, evaluate and save to the budget's end. It knows no algorithm."""
 
+import math
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,10 @@ from typing import Any
 from worldagent.config.resolve import eval_every, step_unit
 from worldagent.config.schema import Config
 from worldagent.errors import notify
+from worldagent.runs import checkpoint
+from worldagent.runs.checkpoint import Checkpoint
 from worldagent.runs.folder import RunFolder
+from worldagent.runs.health import Health
 from worldagent.runs.logger import Logger, LogPosition
 from worldagent.training.courses import Course
 from worldagent.training.evaluation import Judge
@@ -41,13 +45,19 @@ class Loop:
         self._saved_at: int | None = None
         self._log_position = LogPosition()
         self._latest_returns: dict[str, float] = {}
+        self._best_score = -math.inf
+        self._is_resumed = False
+        self._new_changes: tuple[str, ...] = ()
+        self._warned: set[str] = set()
 
     def run(self, compile_update: Callable[[], None] | None = None) -> None:
         course = self.course
         self.folder.drop_after(course.steps)
         self._logger = Logger(self.folder, self._log_position)
+        self._health = Health(self.config, self.folder.read_metrics())
         self.stop.deferring = True
         try:
+            self._begin()
             self._evaluate_if_due()  # A signal may have cut one short.
             while not self._is_spent:
                 self.stop.check()
@@ -67,6 +77,15 @@ class Loop:
         finally:
             self.progress.close()
             self._logger.close()
+
+    def _begin(self) -> None:
+        config = self.config
+        if self.evaluator and config.init and not (self._is_resumed or config.search.source):
+            self._book_evaluation()
+        if changes := list(self._new_changes):
+            self._log({"run/changes": len(config.pinned.changes), "run/changed": changes})
+            self._logger.text(self.course.steps, "run/changed", "; ".join(changes))
+            self._save()
 
     def _save_and_call(self, slow: Callable[[], None]) -> None:
         """With all saved, a signal need not wait for it."""
@@ -96,6 +115,13 @@ class Loop:
             self._evaluate(evaluator)
         else:
             self._save()
+        self._warn(has_ended=True)
+
+    def _warn(self, *, has_ended: bool) -> None:
+        for fault, line in self._health.findings(has_ended=has_ended).items():
+            if fault not in self._warned:
+                self._warned.add(fault)
+                notify(line)
 
     def _evaluate_if_due(self) -> None:
         if self.evaluator and self._passed(eval_every(self.config), self._evaluated_at):
@@ -127,9 +153,18 @@ class Loop:
             self._row(steps, booked["counters"], verdict.values)
             if "eval/return" in verdict.values:
                 self._latest_returns["eval"] = verdict.values["eval/return"]
+            if verdict.score is not None and verdict.score > self._best_score:
+                self._keep_as_best(booked, verdict.score)
             self._save()
             when = f"{steps:>11,} {step_unit(self.config)} {self.progress.seconds / 60:6.1f} min"
             notify(textwrap.indent(verdict.text, f"{when}   "))
+            self._warn(has_ended=False)
+
+    def _keep_as_best(self, booked: StateDict, score: float) -> None:
+        env_steps, self._best_score = booked["counters"]["env_steps"], score
+        best = Checkpoint(self.config, self.course.spec, env_steps, booked["weights"], None)
+        self.folder.weights.mkdir(exist_ok=True)
+        checkpoint.save(self.folder.best, best)
 
     @property
     def _is_spent(self) -> bool:
@@ -145,6 +180,7 @@ class Loop:
     def _row(self, steps: int, counters: StateDict, values: StateDict) -> None:
         counters = counters | {"seconds": round(self.progress.seconds, 3)}
         self._logger.row(steps, counters, values)
+        self._health.see(counters | values)
         if self._callback and (answer := self._callback(counters | values)) is not None:
             self._is_called_off |= not answer
 
@@ -155,13 +191,16 @@ class Loop:
             "evaluated_at": self._evaluated_at,
             "waiting_evaluations": self._waiting,
             "seconds": self.progress.seconds,
+            "best_score": self._best_score,
         }
         self.course.save(self.folder.checkpoint, state)
         if self._saved_at is None:
             self.folder.update_record(has_checkpoint=True)
         self._saved_at = self.course.steps
 
-    def restore(self, state: StateDict) -> None:
+    def restore(self, state: StateDict, former: Config) -> None:
+        self._is_resumed, self._best_score = True, state.get("best_score", -math.inf)
+        self._new_changes = self.config.pinned.changes[len(former.pinned.changes) :]
         metrics_bytes, next_steps = state["log_position"]
         self._log_position = LogPosition(metrics_bytes, next_steps, state["seconds"])
         self.course.metrics = state["metrics"]

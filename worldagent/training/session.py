@@ -9,6 +9,7 @@ import torch
 
 from worldagent import build, plugins
 from worldagent.agent.base import Agent
+from worldagent.config.changes import check_resumable, learning_changes, with_changes_on_record
 from worldagent.config.idle import check_flags_act
 from worldagent.config.resolve import resolve, step_unit, task_name
 from worldagent.config.schema import Config
@@ -34,10 +35,6 @@ from worldagent.training.overview import first_screen
 from worldagent.training.progress import Progress, StopRequest
 from worldagent.training.rollout import Collector
 from worldagent.training.sources import Sources, settle
-
-# These change when a run stops, how it is watched and where it runs, but not what it learns from.
-ADJUSTABLE = ("steps", "minutes", "device", "threads", "eval", "log", "checkpoint", "runtime")
-MOVABLE = ("distraction.backgrounds", "env_workers")
 
 
 def start(
@@ -81,6 +78,11 @@ def resume(
         resources.enter_context(folder.locked())
         saved = checkpoint.load(folder.checkpoint) if folder.checkpoint.exists() else None
         check_resumable(saved.config if saved else stored, config)
+        changed = learning_changes(saved.config if saved else stored, config)
+        check_flags_act([config], {name: changes[name] for name in changed.keys() & changes.keys()})
+        if saved and saved.training:
+            steps = saved.training["agent"]["updates"] if config.data else saved.env_steps
+            config = with_changes_on_record(saved.config, config, steps)
         if saved is None and folder.read_record().get("has_checkpoint"):
             raise UserError(f"{folder.checkpoint} is missing: put it back to resume")
         if saved is None:
@@ -90,16 +92,6 @@ def resume(
         announce_import(config)
         Session(config, env_fn, None, saved, started, resources).run(folder, callback)
     return folder.path
-
-
-def check_resumable(stored: Config, wanted: Config) -> None:
-    fixed = [
-        f"{name} is {old} in the run, not {new}"
-        for name, (old, new) in differences(resolve(stored), resolve(wanted)).items()
-        if name.partition(".")[0] not in ADJUSTABLE and name not in MOVABLE
-    ]
-    if fixed:
-        raise UserError(f"a resumed run cannot change these settings: {'; '.join(fixed)}")
 
 
 class Session:
@@ -137,7 +129,7 @@ class Session:
         judge = self._judge(agent.networks, folder)
         loop = Loop(config, course, judge, folder, self.progress, self.stop, callback)
         if self.saved and self.saved.training:
-            loop.restore(self.saved.training)
+            loop.restore(self.saved.training, self.saved.config)
             self._announce_resume(course, self.saved)
         with reporting_status(folder, f"Continue with: worldagent train --resume {folder.path}"):
             folder.write_config(config)
@@ -209,15 +201,23 @@ class Session:
     def _restore(self, course: Offline, folder: RunFolder, saved: Checkpoint) -> None:
         if saved.training is None:
             raise UserError(f"{folder.checkpoint} holds only weights, which cannot be resumed")
+        if saved.config.training.batch_size != self.config.training.batch_size:
+            agent = saved.training["agent"]
+            for name in [n for n in agent["learners"] if n.startswith(("encoded.", "recent."))]:
+                del agent["learners"][name]
+            agent["owes_control"] = False
         course.restore(saved.networks, saved.training)
 
     def _announce_resume(self, course: Offline, saved: Checkpoint) -> None:
         done = f"{course.steps:,} {step_unit(self.config)}"
         spent = self.progress.budget_spent(course.steps)
-        if spent and differences(saved.config, self.config).keys() & {"steps", "minutes"}:
+        changed = differences(saved.config, self.config).keys()
+        if spent and changed & {"steps", "minutes", "pinned.changes"}:
             raise UserError(
                 f"budgets are totals, and the run has already used {done} and "
                 f"{self.progress.earlier_seconds / 60:.1f} minutes; give a larger one"
             )
         advice = " Its budget is spent; raise --steps or --minutes to go on." if spent else ""
         notify(f"Resuming at {done}.{advice}")
+        for change in self.config.pinned.changes[len(saved.config.pinned.changes) :]:
+            notify(f"Changing {change}.")

@@ -1,17 +1,14 @@
-"""What a run starts from: its environments, recorded episodes and an initial run's weights."""
+"""What a run starts from: its environments, recorded episodes and an initial run."""
 
 import dataclasses
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-import torch
-
-from worldagent import build
-from worldagent.config.fields import HEAD_SETTINGS, NETWORK_SETTINGS
+from worldagent.config.inherited import not_inherited
 from worldagent.config.resolve import env_count, eval_env_count, inherit, resolve
 from worldagent.config.schema import Config
-from worldagent.config.settings import differences, replace
+from worldagent.config.settings import replace
 from worldagent.data.formats import Dataset
 from worldagent.data.on_disk import new_replay
 from worldagent.data.surveys import summarise
@@ -25,7 +22,8 @@ from worldagent.runs import checkpoint
 from worldagent.runs.checkpoint import Checkpoint
 from worldagent.training import recorded
 from worldagent.training.memory import check_memory
-from worldagent.types import Spec, StateDict
+from worldagent.training.transfer import initial_weights
+from worldagent.types import Spec
 
 
 def settle(
@@ -49,12 +47,14 @@ def settle(
     facts, env = dataset.facts if dataset else None, None
     settled = inherit(config, initial.config if initial else None, facts, say)
     bounds = recorded.action_bounds(settled, dataset, initial)
-    settled = replace(settled, {"pinned.action_bounds": bounds})
+    settled = replace(settled, {"pinned.action_bounds": bounds, "pinned.changes": ()})
     if not (settled.domain or settled.data):
         check_named(settled, env_fn)
         env = resources.enter_context(closing(open_env(settled, env_fn)))
         settled = survey(env, settled)
     settled = resolve(settled)
+    if initial and (left := not_inherited(config, settled, initial.config)):
+        say(f"These settings of the initial run are not inherited: {', '.join(left)}.")
     if removed := settled.pinned.removed:
         say(f"These settings no longer exist, and are left out: {', '.join(removed)}.")
         settled = replace(settled, {"pinned.removed": ()})
@@ -103,9 +103,7 @@ class Sources:
             self.lacks_rewards = not recorded.fill(self.replay, dataset, config)
             summary = summarise(self.replay, has_rewards=not self.lacks_rewards)
             notify(f"{dataset.name}: {dataset.layout} layout, {summary}")
-        self.initial = (
-            initial_weights(config.init, config, self.spec) if config.init and not saved else None
-        )
+        self.initial = None if saved else initial_weights(config, self.spec)
         self.record_video = self._can_record()
 
     def _for_evaluation(self, env_fn: EnvFunction | None) -> Environments:
@@ -150,34 +148,3 @@ class Sources:
         if reason := why_no_video(self.eval_envs, self._config):
             notify(f"There will be no videos: {reason}")
         return not reason
-
-
-def initial_weights(run: str, config: Config, spec: Spec) -> StateDict:
-    """Of the networks that both runs have. Optimiser, temperature and counters start afresh."""
-    source = checkpoint.load(Path(run))
-    if source.spec != spec:
-        raise UserError(f"{run} was trained on {source.spec}, but this run has {spec}")
-    same_head = (
-        source.config.imitation.head == config.imitation.head and not source.config.search.source
-    )
-    ours = build.build_networks(config, spec, torch.device("cpu")).state_dict()
-    parts = {_part(name) for name in ours} & {_part(name) for name in source.networks}
-    parts -= set() if same_head else {"head"}
-    theirs = {name: each for name, each in source.networks.items() if _part(name) in parts}
-    shapes = {name: each.shape for name, each in ours.items() if _part(name) in parts}
-    if shapes != {name: each.shape for name, each in theirs.items()}:
-        changed = [
-            f"{name} is {old} there, not {new}"
-            for name, (old, new) in differences(source.config, config).items()
-            if name.startswith((*NETWORK_SETTINGS, *HEAD_SETTINGS))
-        ]
-        raise UserError(f"the weights of {run} do not fit this run: {'; '.join(changed)}")
-    notify(f"Starting from {run}: {', '.join(sorted(parts))}.")
-    learners = source.training["agent"]["learners"] if source.training else {}
-    prefix = "latent_losses."
-    heads = {name.removeprefix(prefix): each for name, each in learners.items() if prefix in name}
-    return {"networks": theirs, "latent_losses": heads}
-
-
-def _part(name: str) -> str:
-    return name.partition(".")[0]

@@ -32,11 +32,18 @@ class TrainedAgent:
     """
 
     def __init__(
-        self, run: str | Path, changes: Mapping[str, Any] | None = None, *, may_import: bool = True
+        self,
+        run: str | Path,
+        changes: Mapping[str, Any] | None = None,
+        *,
+        weights: str | int | None = None,
+        may_import: bool = True,
     ) -> None:
-        saved = checkpoint.load(Path(run))
         self.run = run
         self.folder = RunFolder.holding(Path(run))
+        saved = checkpoint.load(
+            Path(run) if weights is None else self.folder.weights_named(weights)
+        )
         self.spec = saved.spec
         self._recent = saved.recent
         self.own_policy_seeds = saved.own_policy_seeds

@@ -10,13 +10,25 @@ from typing import NamedTuple
 
 import jinja2
 
+from worldagent.errors import unknown
 from worldagent.files import write_atomically
 from worldagent.runs.folder import file_name
 from worldagent.tools.report import tables
-from worldagent.tools.report.figures import AXIS_LABELS, axis_label, draw_curves
+from worldagent.tools.report.figures import AXIS_LABELS, Plot
 from worldagent.tools.report.reference import Reference, task_key
-from worldagent.tools.report.runs import Run, Variant, group_variants
+from worldagent.tools.report.runs import RETURN, Run
 from worldagent.tools.report.statistics import MIN_SEEDS
+from worldagent.tools.report.variants import Variant, group_variants
+
+MAX_PANELS = 30
+
+
+class Options(NamedTuple):
+    at: Sequence[int]
+    figure_format: str
+    metrics: Sequence[str]  # to plot beside the return
+    baseline: str | None
+    label: str  # for LaTeX
 
 
 class TaskSection(NamedTuple):
@@ -29,18 +41,22 @@ class TaskSection(NamedTuple):
 
 class Report:
     def __init__(
-        self,
-        runs: list[Run],
-        references: list[Reference],
-        at: Sequence[int],
-        figure_format: str,
-        notes: list[str],
+        self, runs: list[Run], references: list[Reference], options: Options, notes: list[str]
     ) -> None:
         self._runs = runs
         self._variants = group_variants(runs)
         self._references, unmatched = _match(references, runs)
-        self._moments = [None, *sorted(set(at))]
-        self._figure_format = figure_format
+        self._moments = [None, *sorted(set(options.at))]
+        self._options = options
+        by_name = {variant.name: variant for variant in self._variants}
+        if options.baseline and options.baseline not in by_name:
+            raise unknown("variant", options.baseline, by_name)
+        self._baseline = by_name.get(options.baseline or "")
+        self._plots = [
+            Plot(metric, axis, self._variants, self._references, self._baseline)
+            for metric in dict.fromkeys([RETURN, *options.metrics])
+            for axis in AXIS_LABELS
+        ]
         self._files: dict[str, bytes] = {}
         self.notes = [*notes, *_warnings(self._variants)]
         if references and not self._references:
@@ -52,27 +68,39 @@ class Report:
     def write(self, out: Path) -> Path:
         """Write the page. Returns the folder beside it that holds the CSV, LaTeX and figures."""
         variants, names = self._variants, sorted({run.task for run in self._runs})
+        results = {at: tables.results_table(variants, names, at) for at in self._moments}
         summary = [
-            each for at in self._moments for each in tables.aggregate_tables(variants, names, at)
+            each
+            for at in self._moments
+            for each in tables.aggregate_tables(variants, names, at, self._baseline)
         ]
+        for plot in self._plots if len(names) <= MAX_PANELS else ():
+            self._draw(plot, "curves", names)
         tasks, runs = [self._section(name) for name in names], tables.runs_table(variants)
         page = _template().render(
             notes=self.notes,
             variants=len(variants),
             min_seeds=MIN_SEEDS,
-            summary=summary,
+            summary=[*results.values(), *summary],
             settings=tables.settings_table(variants),
             tasks=tasks,
             protocol=tables.protocol_table(self._runs),
             sources=tables.sources_table(self._references),
             runs=runs,
         )
+        label = self._options.label
         scores = [*summary, *(each for task in tasks for each in task.scores)]
         texts = {
             "runs.csv": tables.to_csv(runs),
             "curves.csv": tables.to_csv(tables.curves_table(variants)),
             "tables.tex": "\n".join(tables.to_latex(each) for each in scores if each.rows),
+            "results.tex": "\n".join(
+                tables.to_latex(each, f"tab:{label}-{at}" if at else f"tab:{label}")
+                for at, each in results.items()
+            ),
         }
+        if (figure := "curves-env_steps.pdf") in self._files:
+            texts["paper.tex"] = tables.latex_document(figure, label)
         self._files |= {name: text.encode(errors="replace") for name, text in texts.items()}
         folder = out.with_name(f"{out.stem}_files")
         folder.mkdir(parents=True, exist_ok=True)
@@ -82,16 +110,23 @@ class Report:
             file.write(page.encode(errors="replace"))
         return folder
 
+    def _draw(self, plot: Plot, name: str, tasks: list[str]) -> bytes:
+        """Adds the figure's file, and gives it as SVG."""
+        extension = self._options.figure_format
+        drawn = plot.draw(tasks, {"svg", extension})
+        name += "" if plot.metric == RETURN else f"-{plot.metric}"
+        self._files[f"{file_name(name)}-{plot.axis}.{extension}"] = drawn[extension]
+        return drawn["svg"]
+
     def _section(self, task: str) -> TaskSection:
-        variants, extension = self._variants, self._figure_format
+        variants = self._variants
         references = [each for each in self._references if each.task == task]
-        figures = {}
-        for axis in AXIS_LABELS:
-            drawn = draw_curves(task, axis, variants, references, {"svg", extension})
-            self._files[f"{file_name(task)}-{axis}.{extension}"] = drawn[extension]
-            figures[f"{task}: return against {axis_label(task, axis, variants).lower()}"] = drawn[
-                "svg"
-            ]
+        figures = {
+            f"{task}: {plot.quantity} against {plot.axis_label(task)}".lower(): self._draw(
+                plot, task, [task]
+            )
+            for plot in self._plots
+        }
         scores = [tables.task_table(variants, references, task, at) for at in self._moments]
         scores += [info] if (info := tables.info_table(variants, task)).rows else []
         for run in (run for variant in variants for run in variant.runs_of(task)):

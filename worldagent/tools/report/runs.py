@@ -1,60 +1,42 @@
-"""Finds run folders, reads their evaluations, and groups those that differ in task and seed."""
+"""Finds run folders, and reads their evaluations and other curves."""
 
-import itertools
 import json
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from worldagent.config.resolve import (
     action_repeat,
-    camera,
-    discount,
     env_count,
-    random_agent_steps,
-    resolve,
-    step_budget,
     step_unit,
     task_name,
-    zoom,
 )
 from worldagent.config.schema import Config
-from worldagent.config.settings import replace, values_of
-from worldagent.errors import UserError
-from worldagent.runs.folder import RunFolder, file_name
+from worldagent.errors import UserError, unknown
+from worldagent.runs.folder import RunFolder, SweepFolder, file_name
+from worldagent.runs.health import Health
 
 _COLUMNS = ("env_steps", "updates", "seconds", "eval/return")
 _INFO = "eval/info/"
+RETURN = "eval/return"
 
-_NOT_PART_OF_A_VARIANT = (
-    "domain", "task", "env", "seed", "device", "threads", "log.every", "checkpoint.every",
-    "checkpoint.keep_at", "eval.every", "eval.episodes", "eval.video", "eval.same_env",
-    "env_workers", "pinned.episode_steps", "pinned.steps_per_second", "pinned.action_bounds",
-    "pinned.prefill_rows",
-)  # fmt: skip
-_SOURCES = ("data", "init", "replay.prefill", "search.source")
-_USUAL: dict[str, Callable[[Config], object]] = {
-    "action_repeat": action_repeat,
-    "envs": env_count,
-    "steps": step_budget,
-    "explore.random_agent_steps": random_agent_steps,
-    "sac.discount": discount,
-    "pixels.camera": camera,
-    "pixels.zoom": zoom,
-}
-_BY_TASK = "by task"
-MAX_NAME_LENGTH = 45
+
+class Curve(NamedTuple):
+    steps: np.ndarray  # as the run counts them, ascending
+    minutes: np.ndarray
+    values: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
     name: str
+    title: str  # of its variant, if the user gave one
     folder: RunFolder
     config: Config
     status: str
@@ -63,6 +45,8 @@ class Run:
     minutes: np.ndarray
     returns: np.ndarray
     info: dict[str, float]  # of the last evaluation: the mean of the episodes' last values
+    curves: dict[str, Curve]  # by metric
+    changes: Curve  # where a resume changed how it learns
 
     @property
     def task(self) -> str:
@@ -93,32 +77,81 @@ class Run:
         return float(matches[0]) if len(matches) else None
 
 
-def read_runs(roots: Sequence[Path], notes: list[str]) -> list[Run]:
-    """Every run at or under `roots`. What had to be left out is added to `notes`."""
+def read_runs(roots: Sequence[str], metrics: Sequence[str], notes: list[str]) -> list[Run]:
+    """Every run at or under `roots`, each DIR or NAME=DIR. What looks wrong is added to `notes`."""
     runs: dict[Path, Run] = {}
-    for root in roots:
-        if not root.is_dir():
-            raise UserError(f"{root} is not a folder")
+    logged: set[str] = set()
+    for title, root in map(_titled, roots):
         folders = {
             path.parent for name in ("metrics.jsonl", "run.json") for path in root.rglob(name)
         }
         if not folders:
             raise UserError(f"there is no run in {root}")
-        for path in sorted(folders):
-            name = (root.resolve().name / path.relative_to(root)).as_posix()
+        for path in sorted(folders, key=lambda each: (_place_in_sweep(each), each)):
+            name, folder = (
+                (root.resolve().name / path.relative_to(root)).as_posix(),
+                RunFolder(path),
+            )
             try:
-                runs.setdefault(path.resolve(), _read_run(name, RunFolder(path), notes))
+                if path.resolve() not in runs:
+                    rows = folder.read_metrics()
+                    runs[path.resolve()] = _read_run(name, title, folder, rows, metrics, notes)
+                    logged.update(key for row in rows for key in row or () if _is_number(row, key))
             except UserError as error:
                 notes.append(f"{name} is left out: {error}")
     if not runs:
         raise UserError(notes[0])
+    if absent := set(metrics) - logged:
+        raise unknown("metric", min(absent), logged)
     return list(runs.values())
 
 
-def _read_run(name: str, folder: RunFolder, notes: list[str]) -> Run:
+def _titled(text: str) -> tuple[str, Path]:
+    """A grid's folders have an equals sign in their own names."""
+    splits = [(text[:at], text[at + 1 :]) for at, symbol in enumerate(text) if symbol == "="]
+    for title, path in [("", text), *splits]:
+        if path and Path(path).expanduser().is_dir():
+            return title, Path(path).expanduser()
+    raise UserError(f"{text} is not a folder")
+
+
+def _place_in_sweep(run: Path) -> tuple[int, bool]:
+    variant = run.resolve().parent.parent
+    order = [*SweepFolder(variant.parent).titles(), variant.name]
+    return order.index(variant.name), variant.name != "default"
+
+
+def _title_in_sweep(run: Path, config: Config) -> str:
+    if (path := run.resolve()).parts[-2:] != (file_name(task_name(config)), f"seed{config.seed}"):
+        return ""
+    variant = path.parent.parent
+    return SweepFolder(variant.parent).titles().get(variant.name, variant.name)
+
+
+def _is_number(row: Any, key: str) -> bool:
+    return isinstance(value := row.get(key), int | float) and math.isfinite(value)
+
+
+def _curve(logged: list[Any], metric: str, counter: str) -> Curve:
+    """Rows of one step, such as those of episodes that end together, count by their mean."""
+    by_steps = defaultdict(list)
+    for row in logged:
+        if row and _is_number(row, metric) and _is_number(row, counter):
+            by_steps[row[counter]].append((row[counter], row["seconds"] / 60, row[metric]))
+    means = [np.mean(by_steps[steps], axis=0) for steps in sorted(by_steps)]
+    return Curve(*np.reshape(means, (-1, 3)).T)
+
+
+def _read_run(
+    name: str,
+    title: str,
+    folder: RunFolder,
+    logged: list[dict[str, Any] | None],
+    metrics: Sequence[str],
+    notes: list[str],
+) -> Run:
     config = folder.read_config()
     counter = 0 if step_unit(config) == "steps" else 1
-    logged = folder.read_metrics()
     rows = {row[counter]: row for row in _evaluations(name, logged, notes)}
     env_steps, updates, seconds, returns = np.array(sorted(rows.values())).reshape(-1, 4).T
     record = folder.read_record()
@@ -135,7 +168,16 @@ def _read_run(name: str, folder: RunFolder, notes: list[str]) -> Run:
         for key, value in (evaluations[-1] if evaluations else {}).items()
         if key.startswith(_INFO) and isinstance(value, int | float)
     }
-    return Run(name, folder, config, status, *counts, seconds / 60, returns, info)
+    findings = Health(config, logged).findings(has_ended=status == "finished")
+    notes += [f"{name}: {line}" for line in findings.values()]
+    notes += [f"{name}: a resume changed {change}." for change in config.pinned.changes]
+    curves = {metric: _curve(logged, metric, _COLUMNS[counter]) for metric in metrics}
+    curves[RETURN] = Curve(counts[counter], seconds / 60, returns)
+    changes = _curve(logged, "run/changes", _COLUMNS[counter])
+    title, minutes = title or _title_in_sweep(folder.path, config), seconds / 60
+    return Run(
+        name, title, folder, config, status, *counts, minutes, returns, info, curves, changes
+    )
 
 
 def _bytes_logged(folder: RunFolder, record: dict[str, Any]) -> int:
@@ -166,98 +208,3 @@ def _evaluations(
             yield values
         elif number < len(logged):  # A killed run may tear its last line.
             notes.append(f"{name}: line {number} of metrics.jsonl is damaged and left out.")
-
-
-@dataclass(frozen=True, eq=False)
-class Variant:
-    name: str
-    settings: dict[str, str]  # those on which the variants differ
-    runs: list[Run]
-
-    def runs_of(self, task: str) -> list[Run]:
-        return sorted(
-            (run for run in self.runs if run.task == task), key=lambda run: run.config.seed
-        )
-
-    def scores(self, task: str, env_steps: int | None) -> np.ndarray:
-        scores = (run.score(env_steps) for run in self.runs_of(task))
-        return np.array([score for score in scores if score is not None])
-
-
-def group_variants(runs: list[Run]) -> list[Variant]:
-    """A variant is named after a sweep's folder, or else by the settings that set it apart."""
-    settings = _comparable_settings(runs)
-    differing = [
-        name for name in settings[runs[0]] if len({each[name] for each in settings.values()}) > 1
-    ]
-    groups = defaultdict(list)
-    for run in runs:
-        groups[_sweep_label(run), tuple((name, settings[run][name]) for name in differing)].append(
-            run
-        )
-    labels = Counter(label for label, _ in groups)
-    variants = []
-    for number, ((label, values), members) in enumerate(groups.items(), start=1):
-        spelled = ", ".join(f"{name}={value}" for name, value in values)
-        if len(spelled) > MAX_NAME_LENGTH:
-            spelled = f"settings {number}"
-        name = label if label and labels[label] == 1 else f"{label} {spelled}".strip()
-        variants.append(Variant(name or "runs", dict(values), members))
-    return sorted(variants, key=lambda variant: (variant.name != "default", variant.name))
-
-
-def _sweep_label(run: Run) -> str:
-    path = run.folder.path.resolve()
-    in_sweep = path.parts[-2:] == (file_name(run.task), f"seed{run.config.seed}")
-    return path.parent.parent.name if in_sweep else ""
-
-
-def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
-    """A default that depends on the task reads "by task", so that it does not split a variant.
-
-    The exceptions are a value that a sweep's variant sets on purpose for all its tasks, and one
-    that tells its runs of one task apart.
-    """
-    settings = {}
-    values = {run: values_of(resolve(run.config)) for run in runs}
-    # So does a source, unless runs of one task are told apart by it.
-    seen: dict[tuple[str, str], set[object]] = defaultdict(set)
-    for run, name in itertools.product(runs, _SOURCES):
-        seen[run.task, name] |= {str(values[run][name])} if values[run][name] else set()
-    labels, unusual = (
-        {run: _sweep_label(run) for run in runs},
-        {run: _unusual(run.config) for run in runs},
-    )
-    telling = set()  # of runs and settings
-    for label, name in itertools.product(set(labels.values()), _USUAL):
-        peers = [run for run in runs if labels[run] == label]
-        chosen = [run for run in peers if name in unusual[run]]
-        found = {(run.task, values[run][name]) for run in peers}
-        if len(found) > len(dict(found)):
-            telling |= {(run, name) for run in chosen}
-        elif chosen and len({value for _, value in found}) == 1:
-            telling |= {(run, name) for run in peers}
-    for run in runs:
-        shown = {
-            name: str(value)
-            for name, value in values[run].items()
-            if name not in _NOT_PART_OF_A_VARIANT
-        }
-        for name in _SOURCES:
-            if values[run][name] and len(seen[run.task, name]) == 1:
-                shown[name] = _BY_TASK
-        if run.config.data:
-            shown["replay.capacity"] = _BY_TASK
-        shown |= {name: _BY_TASK for name in _USUAL if (run, name) not in telling}
-        settings[run] = shown
-    return settings
-
-
-def _unusual(config: Config) -> list[str]:
-    bare = replace(config, dict.fromkeys(name for name in _USUAL if name != "sac.discount"))
-    return [
-        name
-        for name, value_of in _USUAL.items()
-        if value_of(config)
-        != value_of(replace(config, {name: None}) if name == "sac.discount" else bare)
-    ]

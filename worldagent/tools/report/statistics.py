@@ -61,6 +61,13 @@ def estimate(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> Estim
     return Estimate(value, (float(low), float(high)))
 
 
+def band(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Student's 95% interval of the mean, at each point of curves [seeds, points]."""
+    seeds, mean = len(values), values.mean(0)
+    reach = stats.t.ppf(0.975, seeds - 1) * values.std(0, ddof=1) / np.sqrt(seeds)
+    return mean - reach, mean + reach
+
+
 def _widening(scores: Scores) -> float:
     """A bootstrap takes the seeds' spread for the true one, and so is too sure of a few seeds.
 

@@ -12,8 +12,9 @@ from worldagent.config.resolve import action_repeat
 from worldagent.config.schema import SUCCESS
 from worldagent.tools.report import statistics
 from worldagent.tools.report.reference import Reference
-from worldagent.tools.report.runs import Run, Variant
+from worldagent.tools.report.runs import Run
 from worldagent.tools.report.statistics import Estimate, estimate
+from worldagent.tools.report.variants import Variant
 
 MAX_VARIANTS_FOR_ALL_PAIRS = 5
 NO_INTERVAL = "†"
@@ -35,7 +36,26 @@ class Table(NamedTuple):
         return self.caption + marked * f" ({NO_INTERVAL} too few seeds for an interval)"
 
 
-def aggregate_tables(variants: list[Variant], tasks: list[str], at: int | None) -> list[Table]:
+def results_table(variants: list[Variant], tasks: list[str], at: int | None) -> Table:
+    """Variants by tasks, with the longer of the two downwards."""
+    grid = [["Variant", *tasks, *["Mean"] * (len(tasks) > 1)]]
+    for variant in variants:
+        scores = [variant.scores(task, at) for task in tasks]
+        groups = [[each] for each in scores] + [scores] * (len(tasks) > 1)
+        means = (estimate(statistics.mean, g) if all(map(len, g)) else None for g in groups)
+        grid.append([variant.name, *(_text(each) if each else "none" for each in means)])
+    if len(grid[0]) > len(grid):
+        grid = [list(column) for column in zip(["Task", *grid[0][1:]], *grid[1:], strict=True)]
+    counts = sorted({len(each.scores(task, at)) for each in variants for task in tasks} - {0}) or [
+        0
+    ]
+    seeds = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+    return Table(f"{_when(at)}: mean return and 95% interval, seeds: {seeds}", grid[0], grid[1:])
+
+
+def aggregate_tables(
+    variants: list[Variant], tasks: list[str], at: int | None, baseline: Variant | None
+) -> list[Table]:
     scores = {variant: {task: variant.scores(task, at) for task in tasks} for variant in variants}
     scored = [variant for variant in variants if any(map(len, scores[variant].values()))]
     shared = [
@@ -61,7 +81,9 @@ def aggregate_tables(variants: list[Variant], tasks: list[str], at: int | None) 
     ]
     tables = [Table(caption, ["Variant", "Runs", "Mean", "Interquartile mean"], rows)]
     pairs = list(itertools.combinations(scored, 2))
-    if len(scored) > MAX_VARIANTS_FOR_ALL_PAIRS:
+    if baseline:
+        pairs = [(baseline, each) for each in scored if each is not baseline and baseline in scored]
+    elif len(scored) > MAX_VARIANTS_FOR_ALL_PAIRS:
         pairs = pairs[: len(scored) - 1]
     if pairs:
         rows = [
@@ -224,13 +246,14 @@ def _defuse(cell: Cell) -> Cell:
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) else cell
 
 
-def to_latex(table: Table) -> str:
+def to_latex(table: Table, label: str = "") -> str:
     """Needs the booktabs package."""
     # The braces keep a row's leading [ or * from being read as part of the \\ before it.
     header, *rows = (
         "{}" + " & ".join(map(_latex, row)) + r" \\" for row in [table.header, *table.rows]
     )
     lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(table.full_caption)}}}"]
+    lines += [rf"\label{{{label}}}"] if label else []
     lines += [
         rf"\begin{{tabular}}{{{'l' * len(table.header)}}}",
         r"\toprule",
@@ -239,6 +262,26 @@ def to_latex(table: Table) -> str:
         *rows,
     ]
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+
+
+def latex_document(figure: str, label: str) -> str:
+    """The least that shows results.tex and a figure together."""
+    caption = "Mean evaluation return, with its 95% interval where there are three seeds or more."
+    lines = [
+        r"\documentclass{article}",
+        r"\usepackage[margin=2cm]{geometry}",
+        r"\usepackage{booktabs,graphicx}",
+        r"\begin{document}",
+        r"\begin{figure}",
+        r"\centering",
+        rf"\includegraphics{{{figure}}}",
+        rf"\caption{{{_latex(caption)}}}",
+        rf"\label{{fig:{label}}}",
+        r"\end{figure}",
+        r"\input{results.tex}",
+        r"\end{document}",
+    ]
+    return "\n".join([*lines, ""])
 
 
 def _latex(cell: Cell) -> str:
