@@ -107,15 +107,15 @@ def test_unfinished_runs_are_marked_and_never_extrapolated(cli):
     assert code == 0 and "Unfinished runs: 2 of 3" in error and "damaged" not in error
     rows = Parsed().rows
     assert "† too few seeds for an interval" in Parsed().text
-    assert ["runs", "1 of 3", "30.0†", "0: 30.0, 1: unfinished, 2: unfinished"] in rows
+    assert ["s", "1 of 3", "30.0†", "0: 30.0, 1: unfinished, 2: unfinished"] in rows
     assert [
-        "runs",
+        "s",
         "2 of 3",
         "455.0†",
         "0: 10.0, 1: 900.0 (unfinished), 2: unfinished",
     ] in rows
     assert [
-        "runs",
+        "s",
         "0 of 3",
         "none",
         "0: not evaluated there, 1: unfinished, 2: unfinished",

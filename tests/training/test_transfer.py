@@ -1,4 +1,4 @@
-"""Starting from another run, the weights that are kept, and resumes that change how a run learns."""
+"""Starting from another run, the weights that are kept, and resumes that change settings."""
 
 import json
 from pathlib import Path
@@ -54,9 +54,9 @@ def test_a_fine_tune_that_gets_worse_starts_at_its_source_and_keeps_its_best_wei
     assert worldagent.evaluate(run, toys.StateDot, weights="best")["mean"] == best
     assert [row["env_steps"] for row in rows(run, "eval/return")] == [0, 500, 1000, 1100]
     assert cli("export", run, "--weights", "best", "--out", "best.onnx")[0] == 0
-    (exported,) = onnxruntime.InferenceSession("best.onnx").run(None, {"observation": [[0.8]]})
-    assert exported[0] == pytest.approx(worldagent.load(run, "best").act([0.8]), abs=1e-4)
-    assert exported[0] < 0 < worldagent.load(run).act([0.8])
+    (exported,) = onnxruntime.InferenceSession("best.onnx").run(None, {"observation": [[-0.8]]})
+    assert exported[0] == pytest.approx(worldagent.load(run, "best").act([-0.8]), abs=1e-4)
+    assert exported[0] > 0 > worldagent.load(run).act([-0.8])
 
 
 def test_a_kept_step_is_named_by_the_number_that_was_asked_for(cli):
