@@ -1,11 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: train test test-all lint setup
 
-train: setup
+train: .venv/runs
+	@sh scripts/ensure_opengl.sh $(BIN)/python
 	$(BIN)/python train.py --domain cheetah --task run $(ARGS)
 
 test: setup
@@ -20,10 +20,13 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-setup: $(INSTALLED)
+setup: .venv/installed
 	@sh scripts/ensure_opengl.sh $(BIN)/python
 
-$(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[classic-control,datasets,onnx,slurm,dev]"
+.venv/runs: pyproject.toml constraints.txt
+	$(PYTHON) scripts/set_up.py
 	touch $@
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) scripts/set_up.py classic-control datasets onnx slurm dev
+	touch $@ .venv/runs

@@ -6,8 +6,10 @@ import os
 import platform
 import shutil
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ import psutil
 import torch
 
 from worldagent.config.schema import Config
-from worldagent.errors import unknown
+from worldagent.errors import notify, unknown
 
 MAX_DEFAULT_THREADS = 8
 MAX_MEMORY_SHARE = 0.8
@@ -36,7 +38,7 @@ class Hardware(NamedTuple):
 
 
 def choose_hardware(config: Config) -> Hardware:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpus = [f"cuda:{index}" for index in range(0 if config.device == "cpu" else usable_gpus())]
     choices = ["auto", "cpu", *(["cuda", *gpus] if gpus else [])]
     if config.device not in choices:
         raise unknown("or absent device", config.device, choices)
@@ -45,6 +47,17 @@ def choose_hardware(config: Config) -> Hardware:
     precision = config.runtime.precision
     bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
     return Hardware(device, bf16, config.threads or min(available_cores(), MAX_DEFAULT_THREADS))
+
+
+@cache
+def usable_gpus() -> int:
+    """A driver that is too old still counts its devices."""
+    with warnings.catch_warnings(action="ignore"):
+        count = torch.cuda.device_count()
+        if count and not torch.cuda.is_available():
+            notify("The NVIDIA driver does not work with this build of torch, so the CPU is used.")
+            return 0
+    return count
 
 
 def _has_bf16(device: torch.device) -> bool:
@@ -116,4 +129,5 @@ def _cgroup_values(name: str, controller: str = "") -> Iterator[str]:
 
 
 def find_cpp_compiler() -> str | None:
-    return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"))
+    usual = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    return shutil.which(os.environ.get("CXX", usual))

@@ -18,8 +18,10 @@ from tqdm import tqdm
 from worldagent.errors import RunError, UserError
 
 CONTEXT = multiprocessing.get_context("spawn")
-# Slurm warns a sweep's job with SIGUSR2.
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+# Slurm warns a sweep's job with SIGUSR2, which Windows lacks.
+STOP_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)
+]
 
 
 class Worker:

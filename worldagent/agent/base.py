@@ -127,7 +127,7 @@ class Agent(nn.Module, ABC):
         # Early on the average follows faster, so that it forgets the random weights.
         values["least_tau"] = 10 / (10 + self.updates)
         return {
-            name: torch.tensor(float(each), device=self.device) for name, each in values.items()
+            name: torch.full((), float(each), device=self.device) for name, each in values.items()
         }
 
     def latent_loss(

@@ -36,7 +36,7 @@ def doctor_command(args: argparse.Namespace) -> int:
 
 def _renderer() -> str:
     from worldagent.envs.make import as_gymnasium, make_environments
-    from worldagent.envs.opengl import choose_renderer
+    from worldagent.envs.opengl import choose_renderer, describe_renderer
 
     with closing(as_gymnasium(make_environments(_CHEETAH, 1))) as env:
         obs, _ = env.reset(seed=0)
@@ -46,7 +46,7 @@ def _renderer() -> str:
         for _ in range(count):
             env.step(env.action_space.sample())
         milliseconds = 1000 * (time.perf_counter() - began) / count
-    return f"{choose_renderer()}, {milliseconds:.1f} ms per agent step of cheetah-run"
+    return f"{describe_renderer()}, {milliseconds:.1f} ms per agent step of cheetah-run"
 
 
 def _device() -> str:

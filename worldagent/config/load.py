@@ -12,14 +12,16 @@ from worldagent.config.settings import SECTIONS, Setting, Settings
 from worldagent.errors import UserError, first_line, unknown
 from worldagent.files import read_text
 
-PRESETS = Path(__file__).parent.parent / "presets"  # a link to configs/
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has the checkout's configs/ inside the package.
+PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 8
 
 
 def preset_names() -> list[str]:
     return sorted(
-        str(path.relative_to(PRESETS).with_suffix("")) for path in PRESETS.rglob("*.yaml")
+        path.relative_to(PRESETS).with_suffix("").as_posix() for path in PRESETS.rglob("*.yaml")
     )
 
 
@@ -27,7 +29,7 @@ def locate(given: Path) -> Path:
     """A file, or else the preset of that name."""
     if given.suffix or (given.exists() and not given.is_dir()):
         return given
-    if str(given) not in preset_names():
+    if given.as_posix() not in preset_names():
         raise unknown("config file or preset", str(given), preset_names())
     return PRESETS / f"{given}.yaml"
 

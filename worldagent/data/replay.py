@@ -277,4 +277,7 @@ class Sampler:
         return parts
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(np.ascontiguousarray(values)).to(self._device)
+        tensor = torch.from_numpy(np.ascontiguousarray(values))
+        if self._device.type == "cuda":  # Only a copy from pinned memory does not wait for the GPU.
+            tensor = tensor.pin_memory()
+        return tensor.to(self._device, non_blocking=True)

@@ -5,20 +5,17 @@ import subprocess
 import sys
 import threading
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
+from worldagent.envs import gl_probe
 from worldagent.errors import UserError
 
 INSTALL_LINE = "sudo apt-get install libegl1 libgl1 libgl1-mesa-dri"
+BACKENDS = {"linux": ("egl", "osmesa", "glfw"), "darwin": ("cgl", "glfw")}
+EGL_DEVICE = "MUJOCO_EGL_DEVICE_ID"
 _OFF = {"off", "disable", "disabled", "false", "0"}
-_PROBE = """
-import mujoco
-model = mujoco.MjModel.from_xml_string("<mujoco/>")
-context = mujoco.GLContext(16, 16)
-context.make_current()
-mujoco.MjrContext(model, 0).free()
-context.free()
-"""
+_SOFTWARE = ("llvmpipe", "softpipe", "swrast", "software", "basic render")
 
 
 @cache
@@ -30,22 +27,30 @@ def choose_renderer() -> str:
     """
     # Mesa's worker threads cost more than they save on frames this small.
     os.environ.setdefault("LP_NUM_THREADS", "0")
-    if chosen := os.environ.get("MUJOCO_GL"):
-        if chosen.lower() in _OFF:
-            return "off"
-        if not _works(chosen):
-            raise UserError(f"MUJOCO_GL={chosen} cannot render here; unset it, or: {INSTALL_LINE}")
-        return chosen
-    candidates = ("egl", "osmesa", "glfw") if sys.platform == "linux" else ("glfw",)
-    os.environ["MUJOCO_GL"] = next(filter(_works, candidates), "off")
-    return os.environ["MUJOCO_GL"]
+    # MuJoCo reads it in any case of letters, but dm_control does not.
+    chosen = os.environ.get("MUJOCO_GL", "").strip().lower()
+    candidates = [chosen] if chosen else BACKENDS.get(sys.platform, ("glfw",))
+    backend = "off" if chosen in _OFF else next(filter(_works, candidates), "off")
+    if backend == "off" and chosen and chosen not in _OFF:
+        raise UserError(f"MUJOCO_GL={chosen} cannot render here; unset it, or {_mend_for_system()}")
+    os.environ["MUJOCO_GL"] = backend
+    if backend == "cgl" and find_spec("dm_control"):
+        gl_probe.lend_mujocos_context()
+    return backend
+
+
+def describe_renderer() -> str:
+    backend = choose_renderer()
+    name = _drawn_by(backend, os.environ.get(EGL_DEVICE)) or ""
+    in_software = any(word in name.lower() for word in _SOFTWARE)
+    return f"{backend}{' in software' * in_software} ({name})"
 
 
 def require_renderer(purpose: str) -> None:
     if choose_renderer() == "off":
         raise UserError(
             f"{purpose} needs OpenGL, but none works here or MUJOCO_GL turns it off; "
-            f"on Debian or Ubuntu: {INSTALL_LINE}"
+            f"{_mend_for_system()}"
         )
     loaded = getattr(sys.modules.get("dm_control._render"), "BACKEND", None)
     if loaded == "glfw" and choose_renderer() in ("egl", "osmesa") and not _works("glfw"):
@@ -55,15 +60,30 @@ def require_renderer(purpose: str) -> None:
         )
 
 
+def _mend_for_system() -> str:
+    if sys.platform == "linux":
+        return f"on Debian or Ubuntu: {INSTALL_LINE}"
+    return "run on a desktop whose graphics driver has OpenGL"
+
+
 def _works(backend: str) -> bool:
-    command = [sys.executable, "-c", _PROBE]
-    environment = os.environ | {"MUJOCO_GL": backend}
+    device = os.environ.get(EGL_DEVICE)
+    works = _drawn_by(backend, device) is not None
+    if not works and backend == "egl" and device is not None and _drawn_by("egl", None) is not None:
+        raise UserError(f"{EGL_DEVICE}={device} is no device that EGL can render on; unset it")
+    return works
+
+
+@cache
+def _drawn_by(backend: str, device: str | None) -> str | None:
+    environment = {name: value for name, value in os.environ.items() if name != EGL_DEVICE}
+    environment |= {"MUJOCO_GL": backend} | ({} if device is None else {EGL_DEVICE: device})
+    command = [sys.executable, "-P", gl_probe.__file__]
     try:
-        return not subprocess.run(
-            command, env=environment, capture_output=True, timeout=60
-        ).returncode
+        probe = subprocess.run(command, env=environment, capture_output=True, timeout=60)
     except subprocess.TimeoutExpired:
-        return False
+        return None
+    return None if probe.returncode else probe.stdout.decode(errors="replace").strip()
 
 
 def separate_gl_contexts() -> None:

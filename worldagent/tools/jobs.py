@@ -1,5 +1,7 @@
 """One run of a sweep in a process of its own, and a sweep's runs as a Slurm job array."""
 
+import os
+import re
 import shutil
 import signal
 import subprocess
@@ -22,6 +24,8 @@ from worldagent.worker import STOP_SIGNALS
 
 MAX_REQUEUES = 100
 WARNING_SECONDS = 60
+USUAL_ARRAY_SIZE = 1001
+_PAUSED = ("SUSPENDED", "STOPPED", "CONFIGURING", "RESIZING", "SIGNALING", "REQUEUE_HOLD")
 _STOPPED = {code for number in STOP_SIGNALS for code in (128 + number, -number)}
 
 
@@ -55,7 +59,8 @@ class Job:
             return spelled(learning_changes(RunFolder(self.folder).read_config(), self.config))
         return ""
 
-    def run(self, threads: int) -> Ending:
+    def run(self, threads: int, gpu: str | None = None) -> Ending:
+        """`gpu` is the one that the run may see."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as held, self.log.open("ab") as log:
             while not (self._stopping or self._take_turn(held)):
@@ -66,7 +71,9 @@ class Job:
                 return Ending("skipped", "finished earlier")
             if difference := self._difference():
                 return Ending("failed", f"a sweep cannot change these settings: {difference}")
-            self._process = subprocess.Popen(self._command(threads), stdout=log, stderr=log)
+            environment = os.environ | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
+            command = self._command(threads)
+            self._process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
             if self._stopping:
                 self.stop()
             code = self._process.wait()
@@ -152,27 +159,41 @@ def run_on_slurm(
     yield from ((job, Ending("skipped", "finished earlier")) for job in jobs if job not in waiting)
     if not waiting:
         return
+    submitted: list[tuple[Job, Any]] = []
     try:
-        with executor.batch():
-            submitted = [(job, executor.submit(SlurmTask(job, resources.cpus))) for job in waiting]
-    except FailedJobError as error:
-        raise UserError(f"Slurm refused the sweep: {first_line(error)}") from None
-    notify(
-        f"Submitted {len(waiting)} runs as Slurm job {submitted[0][1].job_id.partition('_')[0]}."
-    )
-    try:
+        size = _max_array_size()
+        for array in (waiting[first : first + size] for first in range(0, len(waiting), size)):
+            with executor.batch():
+                handles = [executor.submit(SlurmTask(job, resources.cpus)) for job in array]
+            submitted += zip(array, handles, strict=True)
+            notify(f"Submitted {len(array)} runs as job {handles[0].job_id.partition('_')[0]}.")
         while submitted:
             time.sleep(1)
-            for job, handle in [pair for pair in submitted if pair[1].done()]:
+            for job, handle in [pair for pair in submitted if _has_ended(pair[1])]:
                 submitted.remove((job, handle))
                 try:
                     yield job, handle.result()
                 except UncompletedJobError as error:
                     yield job, Ending("failed", f"{first_line(error)} (see {handle.paths.stderr})")
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, FailedJobError) as error:
         for _, handle in submitted:
             handle.cancel(check=False)
+        if isinstance(error, FailedJobError):
+            raise UserError(f"Slurm refused the sweep: {first_line(error)}") from None
         raise
+
+
+def _has_ended(handle: Any) -> bool:
+    """submitit takes every state that it does not know for an end."""
+    return handle.done() and (handle.paths.result_pickle.exists() or handle.state not in _PAUSED)
+
+
+def _max_array_size() -> int:
+    with suppress(OSError):
+        shown = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True)
+        if size := re.search(r"MaxArraySize\s*=\s*(\d+)", shown.stdout):
+            return max(1, int(size[1]))
+    return USUAL_ARRAY_SIZE
 
 
 def _executor(logdir: Path, resources: Resources) -> Any:
@@ -188,6 +209,7 @@ def _executor(logdir: Path, resources: Resources) -> Any:
         partition=resources.partition,
         time=resources.minutes,
         cpus_per_task=resources.cpus,
+        srun_args=[f"--cpus-per-task={resources.cpus}"],  # Slurm 22.05 to 23.02 do not hand it on.
         gpus_per_node=resources.gpus or None,
         mem=f"{resources.memory_gb}G",
         signal_delay_s=WARNING_SECONDS,

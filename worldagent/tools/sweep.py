@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import os
 from collections import Counter
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from queue import SimpleQueue
 
 from worldagent.actions.box import BoxActions
 from worldagent.config.idle import check_flags_act
@@ -15,7 +17,7 @@ from worldagent.config.resolve import task_name
 from worldagent.config.schema import Config
 from worldagent.config.settings import Setting, Settings, validate
 from worldagent.errors import UserError, notify
-from worldagent.machine import MAX_DEFAULT_THREADS, available_cores, memory_limit
+from worldagent.machine import MAX_DEFAULT_THREADS, available_cores, memory_limit, usable_gpus
 from worldagent.runs.folder import RunFolder, SweepFolder, file_name
 from worldagent.tools.jobs import Ending, Job
 from worldagent.training.memory import replay_bytes
@@ -117,13 +119,29 @@ def runs_that_fit(jobs: list[Job], memory: int) -> int:
     return max(1, memory // max(needed(job.config) for job in jobs))
 
 
+def _visible_gpus() -> list[str | None]:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [listed.split(",")[index] if listed else str(index) for index in range(usable_gpus())]
+
+
 def run_locally(jobs: list[Job]) -> Generator[tuple[Job, Ending], None, None]:
     workers, threads = share_cores(jobs, available_cores())
     workers = min(workers, runs_that_fit(jobs, memory_limit()))
     notify(f"{len(jobs)} runs, {min(workers, len(jobs))} at a time, each with a .log file.")
+    places: SimpleQueue[str | None] = SimpleQueue()
+    for gpu in itertools.islice(itertools.cycle(_visible_gpus() or [None]), workers):
+        places.put(gpu)
+
+    def run(job: Job) -> Ending:
+        gpu = places.get()
+        try:
+            return job.run(threads, gpu if job.config.device in ("auto", "cuda") else None)
+        finally:
+            places.put(gpu)
+
     with StopRequest().listening(), ThreadPoolExecutor(workers) as pool:
         try:
-            running = {pool.submit(job.run, threads): job for job in jobs}
+            running = {pool.submit(run, job): job for job in jobs}
             for future in as_completed(running):
                 yield running[future], future.result()
         finally:

@@ -155,9 +155,7 @@ class Session:
 
     def _can_compile(self) -> bool:
         if self.config.runtime.compile and find_cpp_compiler() is None:
-            notify(
-                "No C++ compiler was found, so updates run eagerly and more slowly; install g++."
-            )
+            notify("No C++ compiler, such as g++, was found, so updates run eagerly and slower.")
             return False
         return self.config.runtime.compile
 
