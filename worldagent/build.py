@@ -39,7 +39,7 @@ from worldagent.nets.networks import HeadNetworks, ModelNetworks, Networks
 from worldagent.nets.other_encoders import PaletteEncoder, PlainEncoder, ResNetEncoder
 from worldagent.nets.transition import TransitionModel, TwoScaleModel
 from worldagent.seeds import derive_seed
-from worldagent.types import Batch, Policy, Spec, StateDict
+from worldagent.types import STATE, Batch, Policy, Spec, StateDict
 
 IMAGE_ENCODERS: dict[str, Callable[..., ImageEncoder]] = {
     "merging": MergingEncoder,
@@ -64,6 +64,8 @@ def build_networks(config: Config, spec: Spec, device: torch.device) -> Networks
         return HeadNetworks(encoder, SearchedHead(*sizes, config)).to(device)
     if config.imitates:
         head = HEADS.get(config.imitation.head) or plugins.find(config.imitation.head, PolicyHead)
+        if head is DiffusionHead:
+            head = partial(DiffusionHead, state_size=sum(spec.parts.get(STATE, ())))
         return HeadNetworks(encoder, head(*sizes, config)).to(device)
     normalised = len(spec.images) == len(spec.parts) == 1
     transition = (

@@ -95,8 +95,8 @@ class Agent(nn.Module, ABC):
         outside, now = self._random_state(), self.scheduled(steps)
         self._set_random_state(self._random[stage])
         try:
-            if batch and "encoder" not in self.config.transfer.freeze:
-                self.learning.encoder.track(batch.obs)
+            if batch:
+                self.track(batch)
             measured = self.compiled.get(stage, self)(batch, now)
         finally:
             self._random[stage] = self._random_state()
@@ -109,6 +109,11 @@ class Agent(nn.Module, ABC):
             if stage_of(part) == stage:
                 optimiser.adapt(self.updates + 1)
         return metrics | {"agent/learning_rate": now["learning_rate"].item()}
+
+    def track(self, batch: Batch) -> None:
+        """Update the statistics that no gradient moves, which a compiled graph only reads."""
+        if "encoder" not in self.config.transfer.freeze:
+            self.learning.encoder.track(batch.obs)
 
     @abstractmethod
     def forward(self, batch: Batch | None, now: Tensors) -> Metrics:

@@ -20,6 +20,13 @@ class Imitator(Agent):
         self.follow(self.config.training.tau, now, "encoder", "head")
         return metrics
 
+    @torch.no_grad()
+    def track(self, batch: Batch) -> None:
+        super().track(batch)
+        if "head" not in self.config.transfer.freeze:
+            actions = hold_last(batch.future.action, batch.future.valid)
+            self.learning.head.track(lambda: self.learning.encoder(batch.obs).mean, actions)
+
     def loss(self, batch: Batch, now: Tensors) -> tuple[Tensor, Metrics]:
         encoded = self.learning.encoder(batch.obs)
         latent = sample_latent(encoded)

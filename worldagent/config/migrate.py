@@ -98,6 +98,8 @@ def config(stored: Values) -> Values:
         values["pinned.one_part"] = not values.get("domain")
         if values.get("imitation.head", "none") != "none":
             values["imitation.held_out"] = 0.0
+        if values.get("imitation.head") == "diffusion":
+            values["pinned.head_anchored"] = False
         on_states = values.get("observation") == "state"
         if on_states or _needs_no_padding(values):
             values["encoder.whole_frame"] = True

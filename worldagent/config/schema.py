@@ -312,8 +312,10 @@ class PinnedConfig(Section):
     """Width of the gaussian and mixture heads."""
     head_components: Annotated[int, Field(ge=2, le=64), Whole] = 5
     """Gaussians in the mixture."""
-    head_denoising_steps: Horizon = 3
+    head_denoising_steps: Horizon = 5
     """Of the diffusion head, for one chunk."""
+    head_anchored: bool = True
+    """The diffusion head draws only what a linear fit from the state leaves of a chunk."""
     planner_actor_samples: Width = 16
     """Plans drawn from the actor."""
     planner_elites: Width = 12

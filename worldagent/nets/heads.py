@@ -1,6 +1,7 @@
 """Policies on the latent that stand in for the actor: those that imitate, and a search's."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +34,9 @@ class PolicyHead(nn.Module):
     def loss(self, latent: Tensor, actions: Tensor) -> Tensor:
         """For a head that imitates: its error on the next recorded actions [T, B, A]."""
         raise NotImplementedError
+
+    def track(self, latent: Callable[[], Tensor], actions: Tensor) -> None:
+        """See a training batch, for any statistics that are not learned by gradient."""
 
 
 class MixtureHead(PolicyHead):
