@@ -1,6 +1,9 @@
 # A diffusion policy that copies recorded actions. It needs --data.
 imitation:
   head: diffusion
+diffusion:
+  chunk: 8
 training:
-  learning_rate: exponential(1.5e-3, 3e-4, 1.5e4)
+  batch_size: 128
+  learning_rate: decay(3e-3, 2e-4, 5e3)
   tau: 0.005
