@@ -51,7 +51,7 @@ def offline(folder: Path, seeds: list[int]) -> None:
         )
     policy, random = worldagent.load(teacher), np.random.default_rng(0)
     record("cheetah-v0", "HalfCheetah-v5", lambda seen: random.normal(policy.drive(seen), 0.1), 100)
-    flags = "--data cheetah-v0 --eval.video false --eval.every 5000 --eval.episodes 20".split()
+    flags = ["--data=cheetah-v0", "--eval.video=false", "--eval.every=5000", "--eval.episodes=20"]
     for name, preset in {"offline": [], "diffusion": ["--config", "diffusion"]}.items():
         for seed in seeds:
             run = folder / f"{name}-seed{seed}"

@@ -1,80 +1,101 @@
-"""Kills a run with SIGKILL at random moments, half of them during a save, and resumes it.
+"""Kills runs with SIGKILL at random moments, half of them during a save, and resumes them.
 
-Each resume may lose one checkpoint interval at most, and the final weights must equal those of
-a run that was never killed.
+The final weights, the best weights and the logged rows must equal those of a run that was left
+alone. Every tenth run has a learner process of its own. It needs Linux or macOS.
 """
 
 import argparse
-import json
+import multiprocessing
+import os
 import random
-import subprocess
+import shutil
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import torch
 
+from worldagent import cli
 from worldagent.runs import checkpoint
+from worldagent.runs.folder import RunFolder
 
-INTERVAL = 200
 DEBUG = Path(__file__).parents[1] / "configs" / "debug.yaml"
-TRAIN = [sys.executable, "-m", "worldagent", "train"]
-NEW_RUN = [
-    *f"--domain cheetah --task run --envs 5 --checkpoint.every {INTERVAL}".split(),
-    *["--log.every", "4", "--replay.capacity", "256", "--eval.video", "false", "--config"],
-    str(DEBUG),
-]
+FLAGS = """--domain cheetah --task run --envs 2 --steps 800 --time-limit 100 --eval.every 320
+--checkpoint.every 160 --log.every 8 --replay.capacity 256 --eval.video false"""
+NEW_RUN = [*FLAGS.split(), f"--config={DEBUG}"]
+# Forked from a process that has imported torch, a run starts several times as fast.
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["worldagent.api", "torch._dynamo"])
 
 
-def logged_steps(run: Path) -> list[int]:
-    path = run / "metrics.jsonl"
-    whole_lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [json.loads(line)["env_steps"] for line in whole_lines]
+def train(run: Path, threads: int) -> None:
+    """As a user would: a resume, or the same command again where nothing was begun."""
+    log = os.open(run.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    fresh = [*NEW_RUN, f"--threads={threads}", f"--logdir={run}"]
+    sys.exit(
+        cli.main(["train", *([f"--resume={run}"] if RunFolder(run).config.exists() else fresh)])
+    )
 
 
-def kill_once(run: Path, flags: list[str], delay: float, during: str | None) -> None:
-    """Kill `delay` seconds into training or, after that, once a file matching `during` appears."""
-    furthest = max(logged_steps(run), default=0)
-    with subprocess.Popen([*TRAIN, *flags], stderr=subprocess.DEVNULL) as process:
-        try:
-            while process.poll() is None and max(logged_steps(run), default=0) <= furthest:
-                time.sleep(0.02)
-            time.sleep(delay)
-            while during and process.poll() is None and not any(run.glob(during)):
-                pass
-            if process.poll() is not None:
-                sys.exit(f"the run exited by itself, with status {process.returncode}")
-        finally:
-            process.kill()
+def finish(run: Path, threads: int) -> float:
+    """Gives the seconds that it took."""
+    began, process = time.monotonic(), CONTEXT.Process(target=train, args=(run, threads))
+    process.start()
+    process.join()
+    if process.exitcode:
+        sys.exit(run.with_suffix(".log").read_text())
+    return time.monotonic() - began
+
+
+def kill(run: Path, threads: int, delay: float, *, during_a_save: bool) -> str | None:
+    """Gives what the run was doing, or None if it had ended."""
+    process = CONTEXT.Process(target=train, args=(run, threads))
+    process.start()
+    time.sleep(delay)
+    while during_a_save and process.is_alive() and not any(run.rglob("*.partial")):
+        time.sleep(0.0005)
+    process.kill()
+    process.join()
+    if process.exitcode == 0 or RunFolder(run).read_record().get("status") == "finished":
+        return None
+    if any(run.rglob("*.partial")):
+        return "writing a file"
+    return "training" if RunFolder(run).checkpoint.exists() else "before its first checkpoint"
+
+
+def check_same(run: RunFolder, unbroken: RunFolder) -> None:
+    for ours, theirs in ((run.checkpoint, unbroken.checkpoint), (run.best, unbroken.best)):
+        weights = checkpoint.load(ours).networks, checkpoint.load(theirs).networks
+        torch.testing.assert_close(*weights, rtol=0, atol=0)
+    logs = (
+        [row and row | {"seconds": 0} for row in each.read_metrics()] for each in (run, unbroken)
+    )
+    if next(logs) != next(logs):
+        sys.exit(f"the rows of {run.metrics} differ from the unbroken run's")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=20)
-    kills, chance = parser.parse_args().kills, random.Random(0)
-    moments = [None, "checkpoint.pt.partial", None, "replay/*.partial"]
-    with tempfile.TemporaryDirectory() as folder:
-        run, unbroken = Path(folder, "killed"), Path(folder, "unbroken")
-        for kill in range(kills):
-            flags = [f"--resume={run}"] if kill else [*NEW_RUN, "--steps=1e9", f"--logdir={run}"]
-            kill_once(run, flags, chance.uniform(0, 0.5), moments[kill % len(moments)])
-            reached = logged_steps(run)[-1]
-            saved = checkpoint.load(run).env_steps if (run / "checkpoint.pt").exists() else 0
-            torn = ", ".join(path.name for path in run.rglob("*.partial")) or "nothing"
-            print(
-                f"kill {kill + 1}: at {reached}, saved at {saved}, was writing {torn}", flush=True
-            )
-            if reached - saved > INTERVAL:
-                sys.exit("more than one interval was lost")
-        budget = f"--steps={reached + INTERVAL}"
-        for flags in ([f"--resume={run}"], [*NEW_RUN, f"--logdir={unbroken}"]):
-            subprocess.run([*TRAIN, *flags, budget], check=True, capture_output=True)
-        ours, theirs = (checkpoint.load(each).networks for each in (run, unbroken))
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
-        if logged_steps(run) != logged_steps(unbroken):
-            sys.exit("the rows of metrics.jsonl differ from the unbroken run's")
-    print("The final weights and the logged steps equal the unbroken run's.")
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0, help="Of the moments.")
+    args = parser.parse_args()
+    chance, moments, folder = random.Random(args.seed), Counter[str](), Path(tempfile.mkdtemp())
+    finish(folder / "first", 1)  # It also waits for the imports.
+    seconds = {threads: finish(folder / f"unbroken{threads}", threads) for threads in (1, 2)}
+    while moments.total() < args.runs:
+        run, threads = folder / "killed", 2 if moments.total() % 10 == 9 else 1
+        delay = chance.uniform(0, seconds[threads])
+        if moment := kill(run, threads, delay, during_a_save=chance.random() < 0.5):
+            finish(run, threads)
+            check_same(RunFolder(run), RunFolder(folder / f"unbroken{threads}"))
+            moments[moment] += 1
+        shutil.rmtree(run)
+    shutil.rmtree(folder)
+    print(f"All {moments.total()} runs equal the unbroken one. They were killed: {dict(moments)}")
 
 
 if __name__ == "__main__":

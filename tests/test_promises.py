@@ -27,12 +27,12 @@ from worldagent.runs.folder import RunFolder
 
 SAMPLES = TESTS / "samples"
 FUNCTIONS = {
-    "evaluate": ["run", "env_fn", "episodes", "seed", "video"],
-    "load": ["run"],
-    "load_model": ["run"],
+    "evaluate": ["run", "env_fn", "episodes", "seed", "video", "weights"],
+    "load": ["run", "weights"],
+    "load_model": ["run", "weights"],
     "make_env": ["run", "env_fn"],
     "metrics": ["run"],
-    "resume": ["run", "steps", "minutes", "env_fn", "callback"],
+    "resume": ["run", "steps", "minutes", "settings", "env_fn", "callback"],
     "train": ["config", "env_fn", "callback"],
 }
 FLAGS = {

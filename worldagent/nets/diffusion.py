@@ -106,7 +106,7 @@ class Anchor(nn.Module):
         return functional.pad(latent.detach().float(), (0, 1), value=1)[:, -self.inputs :]
 
     def fit(self, latent: Tensor, actions: Tensor) -> None:
-        """By least squares, over all batches so far. It then stays, since the U-Net adapts to it."""
+        """By least squares, over all batches so far. It then stays: the U-Net adapts to it."""
         rows, n = torch.hstack([self._features(latent), *actions]), self.inputs
         self.batches += 1
         self.products.lerp_(rows.T @ rows / len(rows), 1 / self.batches)
@@ -161,7 +161,8 @@ class ResidualBlock(nn.Module):
         self.skip = nn.Identity() if inputs == outputs else nn.Conv1d(inputs, outputs, 1)
 
     def forward(self, values: Tensor, condition: Tensor) -> Tensor:
-        scale, shift = self.modulation(condition)[..., None].chunk(2, dim=1)
+        # Inductor builds a broken backward pass for these halves in bf16.
+        scale, shift = self.modulation(condition).float()[..., None].chunk(2, dim=1)
         return self.second(self.first(values) * (1 + scale) + shift) + self.skip(values)
 
 

@@ -1,5 +1,6 @@
 """A run's folder: its paths, its lock and its status. It holds no absolute path."""
 
+import errno
 import itertools
 import json
 import math
@@ -22,6 +23,7 @@ from worldagent.files import write_text_atomically
 LOGS = Path("logs")
 # What may lie in a folder that counts as empty.
 _LEFTOVERS = {".lock", "config.yaml.partial", ".DS_Store"}
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 def file_name(text: str) -> str:
@@ -104,8 +106,13 @@ class RunFolder:
             lock.acquire()
         except filelock.Timeout:
             raise UserError(f"another process is writing {self.path}") from None
-        except OSError as error:
-            raise UserError(f"cannot write to {self.path}: {error.strerror}") from None
+        except (OSError, NotImplementedError) as error:
+            if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                raise UserError(f"cannot write to {self.path}: {error.strerror}") from None
+            raise UserError(
+                f"the file system of {self.path} has no file locks, which keep two processes from "
+                "writing one run; use another disk, or mount this one with locks"
+            ) from None
         try:
             yield
         finally:
@@ -172,6 +179,5 @@ class SweepFolder:
             return {}
 
     def add_titles(self, titles: dict[str, str]) -> None:
-        self._record.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self._record.with_suffix(".lock")):
+        with RunFolder(self._record.parent).locked(wait=True):
             write_text_atomically(self._record, json.dumps(self.titles() | titles, indent=2) + "\n")

@@ -53,6 +53,7 @@ def _compile(agent: Agent, example: Batch | None) -> Callable[[Batch | None, Ten
     except RuntimeError:
         path.unlink(missing_ok=True)  # The next run builds it anew.
         raise
+    loader.run(inputs)  # On copies: a library that was built wrongly may fail only when it runs.
     state = {name: each.detach() for name, each in _state(agent).items()}
 
     def stage(batch: Batch | None, now: Tensors) -> Metrics:
