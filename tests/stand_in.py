@@ -10,9 +10,10 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-_setup_privateuseone_for_python_backend()
+_setup_privateuseone_for_python_backend("standin")
+torch.standin.get_amp_supported_dtype = lambda: [torch.bfloat16]
 torch.inference_mode = torch.no_grad  # A subclass of Tensor has no views in inference mode.
-DEVICE = torch.device("privateuseone:0")
+DEVICE = torch.device("standin:0")
 aten = torch.ops.aten
 # On a GPU too, these take tensors from the CPU.
 MAY_MIX = (aten.copy_, aten._to_copy, aten.index, aten.index_put_, aten.index_put)
@@ -66,11 +67,9 @@ def run(operation, args, kwargs):
     return pytree.tree_map_only(torch.Tensor, placed, operation(*args, **kwargs))
 
 
-library = torch.library.Library("aten", "IMPL")
-for maker in (aten.empty.memory_format, aten.empty_strided.default):
-    library.impl(
-        maker, lambda *args, maker=maker, **kwargs: run(maker, args, kwargs), "PrivateUse1"
-    )
+# Calls that make a tensor have none to be dispatched by.
+makers, library = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+makers.fallback(lambda operation, *args, **kwargs: run(operation, args, kwargs), "PrivateUse1")
 
 
 def copy_from(source, target, non_blocking=False):
@@ -79,6 +78,17 @@ def copy_from(source, target, non_blocking=False):
 
 
 library.impl("_copy_from", copy_from, "PrivateUse1")
+
+
+def gru_cell(cell, inputs, memory):
+    """Off the CPU, torch asks for a fused kernel."""
+    given = torch.nn.functional.linear(inputs, cell.weight_ih, cell.bias_ih).chunk(3, 1)
+    kept = torch.nn.functional.linear(memory, cell.weight_hh, cell.bias_hh).chunk(3, 1)
+    reset, update = ((given[gate] + kept[gate]).sigmoid() for gate in (0, 1))
+    return (given[2] + reset * kept[2]).tanh().lerp(memory, update)
+
+
+torch.nn.GRUCell.forward = gru_cell
 
 if __name__ == "__main__":
     from worldagent import cli, machine

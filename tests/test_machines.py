@@ -179,10 +179,10 @@ def test_no_tensor_is_left_on_the_wrong_device():
         f"train --env toys:Buttons-v0 --observation state {quick} 60 --imagination.weight 0.5",
         f"train --env toys:StateDot-v0 --observation state {quick} 60 --eval.policy planner",
         f"train --data run {quick} 2 --env toys:Robot-v0 --init run",
-        f"train --data run --config diffusion {quick} 2 --imitation.held-out 0.5",
+        "train --data run --config diffusion --steps 2 --imitation.held-out 0.5",
     ]
     script = [sys.executable, TESTS / "stand_in.py", *commands]
     paths = {"PYTHONPATH": f"{TESTS}{os.pathsep}{TESTS.parent}"}
     result = subprocess.run(script, env=os.environ | paths, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
-    assert result.stderr.count("device     privateuseone") == len(commands)
+    assert result.stderr.count("device     standin") == len(commands)

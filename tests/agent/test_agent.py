@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -162,7 +164,7 @@ def test_compiled_matches_eager_as_schedules_move():
     assert keys[0] == keys[1]
 
 
-@pytest.mark.parametrize("fault", ["absent", "broken"])
+@pytest.mark.parametrize("fault", ["absent", "broken", "wrong"])
 def test_without_a_working_compiler_the_run_is_eager_and_says_so(fault, monkeypatch, capsys):
     def fail(*_):
         raise RuntimeError("Python.h is missing")
@@ -172,7 +174,9 @@ def test_without_a_working_compiler_the_run_is_eager_and_says_so(fault, monkeypa
         monkeypatch.setenv("CXX", "no-such-compiler")
     else:
         monkeypatch.setattr(session, "find_cpp_compiler", lambda: "g++")
-        monkeypatch.setattr(compiler, "_library", fail)
+        monkeypatch.setattr(compiler, "_library", fail if fault == "broken" else lambda *_: "")
+        built = SimpleNamespace(run=fail)
+        monkeypatch.setattr(torch._C._aoti, "AOTIModelPackageLoader", lambda *_: built)
     run = worldagent.train(tiny(runtime__compile=True), Dot)
     assert capsys.readouterr().err.count("eagerly") == 1
     assert rows(run)[-1]["eval/returns"] == rows(worldagent.train(tiny(), Dot))[-1]["eval/returns"]
