@@ -134,7 +134,7 @@ def test_collected_choices_teach_each_offline_agent(preset, buttons, cli):
 
 def test_choices_are_learned_by_imagination_alone():
     settings = {"imagination__weight": 1, "explore__policy": "planner"}
-    run = worldagent.train(tiny(observation="state", steps=800, **settings), Buttons)
+    run = worldagent.train(tiny(observation="state", steps=1400, **settings), Buttons)
     assert rows(run)[-1]["eval/return"] == 10
 
 

@@ -48,7 +48,7 @@ class RunFolder:
         self.replay = path / "replay"
         self.videos = path / "videos"
         self.weights = path / "weights"
-        self.best = self.weights / "best.pt"
+        self.best = path / "best.pt"
         self.held_out = path / "held_out.png"
 
     @classmethod

@@ -163,7 +163,6 @@ class Loop:
     def _keep_as_best(self, booked: StateDict, score: float) -> None:
         env_steps, self._best_score = booked["counters"]["env_steps"], score
         best = Checkpoint(self.config, self.course.spec, env_steps, booked["weights"], None)
-        self.folder.weights.mkdir(exist_ok=True)
         checkpoint.save(self.folder.best, best)
 
     @property

@@ -68,7 +68,7 @@ class ArrayFiles(Reader):
         replays = {file.parent for file, each in files.items() if each.layout == REPLAY}
         runs = (RunFolder(folder.resolve().parent) for folder in replays)
         if any(run.read_record().get("lacks_rewards") for run in runs):
-            self.why_no_rewards = f"{path} imitated episodes that had none, or ExORL files"
+            self.why_no_rewards = f"{path} holds no rewards, since it imitated data without its own"
 
     def blocks(self, spec: Spec, rewards: Rewards | None) -> Iterator[Rows]:
         if rescales := self.knows_units and spec.actions.bounds != self.actions.bounds:
