@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import gymnasium
+import h5py
 import imageio.v3 as imageio
 import minari
 import numpy as np
@@ -109,6 +110,22 @@ def test_a_policy_acts_in_the_datas_units_in_evaluations_load_and_onnx(cli):
         assert graph.run(None, {"observation": state[None]})[0][0] == pytest.approx(driven, 1e-4)
     first = policy.drive({"observation.state": np.zeros(2)})[0]
     assert worldagent.evaluate("run", Levers)["mean"] == pytest.approx(first)
+    with pytest.raises(ValueError, match="are they in other units"):
+        narrow = np.float32([-1, 1])
+        worldagent.evaluate("run", lambda: gymnasium.wrappers.RescaleAction(Levers(), *narrow))
+
+
+def test_a_diffusion_fine_tune_reads_the_same_parts_and_fits_its_anchor_anew(cli):
+    flags = [*ALONE, "--config", "diffusion", "--diffusion.chunk", 1, "--steps", 101, "--data"]
+    source = robomimic_set(Path("a"))
+    with h5py.File(mirrored := robomimic_set(Path("b")), "a") as file:
+        for demo in file["data"].values():
+            demo["actions"][:, 0] = 250 - demo["actions"][:, 0]
+    chosen = ["--observation", "state", "--parts", "state"]
+    assert cli("train", *flags, source, *chosen, "--logdir", "first")[0] == 0
+    assert cli("train", *flags, mirrored, "--init", "first", "--logdir", "second")[0] == 0
+    for run, action in (("first", 110), ("second", 140)):
+        assert worldagent.load(run).drive({"state": [1, 1]})[0] == pytest.approx(action, abs=2)
 
 
 def test_a_state_that_the_environment_joins_in_another_order_is_refused():
@@ -151,7 +168,10 @@ def test_large_data_is_decoded_once_and_trains_as_it_would_in_memory(cli, monkey
         patched.setattr("worldagent.data.formats.lerobot.Player", None)
         assert cli("train", *flags, "--steps", 6, "--logdir", "again")[0] == 0
     assert cli("train", *flags[:-1], 24, "--steps", 1)[0] == 0
-    assert len(list(Path("worldagent/data").glob("*/rows.json"))) == 2
+    assert len(list(Path("worldagent/data").glob("*/counts.json"))) == 2
+    for entry in Path("worldagent/data").glob("*/"):
+        min(entry.glob("*.npz")).unlink()
+    assert cli("inspect", "data", "--pixels.size", 16)[0] == 0
     for folder in ("worldagent", "data"):
         shutil.rmtree(folder)
     assert cli("train", "--resume", "disk", "--steps", 6)[0] == 0

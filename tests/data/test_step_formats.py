@@ -128,6 +128,13 @@ def test_parts_are_picked_and_the_simulators_own_is_hidden_beside_images():
     assert sources(parts=["wrist", "object"]) == {"image": "wrist", "state": "object"}
 
 
+def test_a_reward_at_the_very_end_is_kept_without_a_last_observation():
+    path = robomimic_set(Path("r"), [4], next_obs=False)
+    edit_hdf5("data/demo_9/rewards", np.array([0, 0, 0, 1]))(path.parent)
+    columns = loaded(path).columns
+    assert columns["reward"][:5].tolist() == columns["terminal"][:5].tolist() == [0, 0, 0, 0, 1]
+
+
 def test_robomimics_masks():
     path = robomimic_set(Path("r"))
     replay = loaded(f"{path}:train")

@@ -234,3 +234,12 @@ def test_a_band_is_students_interval():
     assert low == pytest.approx([1, 85.16], abs=0.01) and high == pytest.approx(
         [1, 134.84], abs=0.01
     )
+
+
+def test_seeds_that_made_one_change_at_different_steps_are_one_variant(cli):
+    for seed in (1, 2):
+        changes = [f"training.tau from 0.1 to 0.05 at {seed},000 steps"]
+        fake_run(f"s/{seed}", [1], seed=seed, pinned={"changes": changes})
+    fake_run("s/unchanged", [1])
+    cli("report", "s", "--out", "r.html")
+    assert "Variants: 2." in Parsed().text

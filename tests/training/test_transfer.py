@@ -13,6 +13,7 @@ from helpers import DEBUG, rows, tiny
 
 import worldagent
 from worldagent.runs.folder import RunFolder
+from worldagent.training.trained import TrainedAgent
 
 QUICK = ["--config", DEBUG, "--threads", 1, "--eval.video", "false"]
 
@@ -53,6 +54,7 @@ def test_a_fine_tune_that_gets_worse_starts_at_its_source_and_keeps_its_best_wei
     worldagent.resume(run, steps=1100, env_fn=toys.StateDot)
     assert worldagent.evaluate(run, toys.StateDot, weights="best")["mean"] == best
     assert [row["env_steps"] for row in rows(run, "eval/return")] == [0, 500, 1000, 1100]
+    assert TrainedAgent(run, weights="best").recent()["valid"].any()
     assert cli("export", run, "--weights", "best", "--out", "best.onnx")[0] == 0
     (exported,) = onnxruntime.InferenceSession("best.onnx").run(None, {"observation": [[-0.8]]})
     assert exported[0] == pytest.approx(worldagent.load(run, "best").act([-0.8]), abs=1e-4)

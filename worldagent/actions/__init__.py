@@ -36,7 +36,13 @@ def kind_of(space: spaces.Space[Any], pinned_bounds: Sequence[float] = ()) -> Ac
         )
     bounds = np.array([space.low, space.high], np.float64)
     if len(pinned_bounds) == bounds.size:
-        bounds = np.reshape(pinned_bounds, bounds.shape)
+        (low, high), bounds = bounds, np.reshape(pinned_bounds, bounds.shape)
+        # Recorded actions may overshoot a little, where an environment clips them.
+        if (np.maximum(low - bounds, bounds - high) > (high - low) / 10).any():
+            raise UserError(
+                f"the recorded actions go from {bounds[0].round(3)} to {bounds[1].round(3)}, but "
+                f"the action space is {space}; are they in other units?"
+            )
     if np.abs(bounds).max() > MAX_BOUND:
         raise UserError(f"the action space {space} is unbounded; worldagent needs finite bounds")
     kind = BoxActions if np.issubdtype(space.dtype, np.floating) else IntegerActions

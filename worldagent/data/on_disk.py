@@ -27,7 +27,7 @@ from worldagent.files import write_atomically, write_text_atomically
 from worldagent.types import Spec
 
 MAX_FRAME_BYTES_IN_MEMORY = 10**9
-ROW_COUNT = "rows.json"  # written last, so it marks a whole cache
+COUNTS = "counts.json"  # written last, so it marks a whole cache
 
 
 def frame_bytes(spec: Spec, rows: int) -> int:
@@ -130,10 +130,15 @@ def fill_from_cache(
     folder = user_cache_path("worldagent") / "data" / key
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):  # A sweep's runs all ask for the same one.
-        if not (folder / ROW_COUNT).exists():
+        if not _is_whole(folder):
             _write_cache(folder, blocks, frame_bytes(replay.spec, replay.capacity))
     notify(f"The frames are read from {folder}, which can be deleted between runs.")
-    DiskStore(folder, replay).load(json.loads((folder / ROW_COUNT).read_text()))
+    DiskStore(folder, replay).load(json.loads((folder / COUNTS).read_text())["rows"])
+
+
+def _is_whole(folder: Path) -> bool:
+    marker, files = folder / COUNTS, len(list(folder.glob("*.npz")))
+    return marker.exists() and json.loads(marker.read_text())["files"] == files
 
 
 def _write_cache(folder: Path, blocks: Iterable[Rows], size: int) -> None:
@@ -161,4 +166,5 @@ def _write_cache(folder: Path, blocks: Iterable[Rows], size: int) -> None:
     except BaseException:
         shutil.rmtree(folder)
         raise
-    write_text_atomically(folder / ROW_COUNT, json.dumps(written + held))
+    counts = {"rows": written + held, "files": len(list(folder.glob("*.npz")))}
+    write_text_atomically(folder / COUNTS, json.dumps(counts))

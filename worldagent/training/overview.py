@@ -38,7 +38,7 @@ def first_screen(config: Config, sources: Sources, hardware: Hardware, folder: R
         "task": f"{task_name(config)}, action repeat {action_repeat(config)}, seed {config.seed}",
         "sees": "; ".join(parts),
         "leaves out": ", ".join(senses.left_out) if senses else "",
-        "acts by": str(sources.spec.actions),
+        "acts by": str(sources.spec.actions) + _recorded_bounds(config),
         "episodes": _episodes(config) if is_surveyed(config) else "",
         "agent": f"imitation, {config.imitation.head} head" if config.imitates else agent,
         "budget": " or ".join(budgets),
@@ -51,6 +51,11 @@ def first_screen(config: Config, sources: Sources, hardware: Hardware, folder: R
         "run folder": str(folder.path),
     }
     return "\n".join(f"{name:<11}{text}" for name, text in lines.items() if text)
+
+
+def _recorded_bounds(config: Config) -> str:
+    bounds = config.pinned.action_bounds
+    return f", within the data's range of {min(bounds):.4g} to {max(bounds):.4g}" if bounds else ""
 
 
 def _episodes(config: Config) -> str:

@@ -22,6 +22,13 @@ SUITE_EPISODE_STEPS = 1000
 _ENVIRONMENT = ("domain", "task", "env", "env_kwargs", "env_wrappers")
 
 
+def read_like(config: Config, initial: Config) -> Config:
+    """With the initial run's choice among the data's entries, unless the user made one."""
+    parts = initial.parts if config.parts is None and not config.domain else config.parts
+    observation = config.observation or initial.observation
+    return config.model_copy(update={"observation": observation, "parts": parts or None})
+
+
 def with_recovered_env(config: Config, dataset: Dataset, say: Callable[[str], None]) -> Config:
     """The data's own environment, unless the user describes another. None is no fault offline."""
     if config.domain or config.env_kwargs or config.env_wrappers:
@@ -48,14 +55,15 @@ def with_recovered_env(config: Config, dataset: Dataset, say: Callable[[str], No
 def action_bounds(
     config: Config, dataset: Dataset | None, initial: Checkpoint | None
 ) -> list[float]:
-    """For `pinned.action_bounds`. A policy that a run starts from keeps the meaning of its actions.
+    """For `pinned.action_bounds`. Online, an actor that is loaded keeps its own.
 
     Offline, the data sets them and never an environment, which must not change what is learned.
     """
     if config.data and dataset and dataset.knows_units:
         actions = widest([dataset.actions, *([initial.spec.actions] if initial else [])])
         return np.ravel(actions.bounds).tolist() if isinstance(actions, BoxActions) else []
-    if initial and not (config.data or initial.config.imitates):
+    loads_actor = "actor" in (config.transfer.load or ["actor"])
+    if initial and loads_actor and not (config.data or initial.config.imitates):
         return list(initial.config.pinned.action_bounds)
     return []
 

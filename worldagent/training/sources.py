@@ -41,6 +41,8 @@ def settle(
     if config.env:
         config = config.model_copy(update={"env": full_id(config.env)})
     initial = checkpoint.load(Path(config.init)) if config.init else None
+    if initial and config.recorded:
+        config = recorded.read_like(config, initial.config)
     dataset = Dataset(config.recorded, config) if config.recorded else None
     if dataset and not env_fn:
         config = recorded.with_recovered_env(config, dataset, say)

@@ -47,6 +47,8 @@ class TrainedAgent:
         self.spec = saved.spec
         self._recent = saved.recent
         self.own_policy_seeds = saved.own_policy_seeds
+        if weights is not None and self._recent is None:  # Then the run's replay stands in.
+            saved = saved._replace(training=checkpoint.load(self.folder.checkpoint).training)
         self._replay_rows: int = saved.training["replay_rows"] if saved.training else 0
         self.config: Config = replace(saved.config, {"device": "cpu", **(changes or {})})
         self._may_import = may_import

@@ -35,6 +35,8 @@ def initial_weights(config: Config, spec: Spec) -> StateDict | None:
             if name.startswith((*NETWORK_SETTINGS, *HEAD_SETTINGS))
         ]
         raise UserError(f"the weights of {run} do not fit this run: {'; '.join(changed)}")
+    if "head.anchor.batches" in theirs and "head" not in config.transfer.freeze:
+        theirs["head.anchor.batches"].zero_()  # New data needs a new fit.
     notify(f"Starting from {run}: {', '.join(sorted(parts))}.")
     has_heads = "encoder" in parts and source.spec == spec
     learners = source.training["agent"]["learners"] if source.training and has_heads else {}

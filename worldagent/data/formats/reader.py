@@ -113,7 +113,9 @@ class StepReader(Reader):
             raise UserError(f"it has {steps} actions, {len(earned)} rewards, {found} observations")
         # Nothing is learned from what a terminal state looks like, so any observation stands in
         # for a missing one. At another end, the last action has nothing to lead to.
-        position = np.arange(steps + 1 if episode.terminal else min(lengths))
+        pays_at_the_end = len(set(earned[:-1])) == 1 and earned[-1] != earned[0]
+        terminal = episode.terminal or (lengths == {steps} and pays_at_the_end)
+        position = np.arange(steps + 1 if terminal else min(lengths))
         rows = {
             f"observation.{name}": part.take(position, axis=0, mode="clip")
             for name, part in parts.items()
@@ -121,7 +123,7 @@ class StepReader(Reader):
         return rows | {
             "action": np.insert(actions.from_env(taken), 0, 0, axis=0)[position],
             "reward": np.insert(earned, 0, 0)[position],
-            "terminal": position == steps if episode.terminal else np.zeros(len(position), bool),
+            "terminal": (position == steps) & terminal,
             "position": position,
             "stream": np.zeros(len(position), np.int16),
         }

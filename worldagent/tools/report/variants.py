@@ -129,6 +129,8 @@ def _comparable_settings(runs: list[Run]) -> dict[Run, dict[str, str]]:
         for name in _SOURCES:
             if values[run][name] and len(seen[run.task, name]) == 1:
                 shown[name] = _BY_TASK
+        # Seeds that were stopped by the clock make one change at different steps.
+        shown["pinned.changes"] = re.sub(r" at [\d,]+ \w+", "", shown["pinned.changes"])
         if run.config.data:
             shown["replay.capacity"] = _BY_TASK
         shown |= {name: _BY_TASK for name in _USUAL if (run, name) not in telling}
