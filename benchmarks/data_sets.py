@@ -27,6 +27,7 @@ import worldagent
 
 COMMAND = [sys.executable, "-m", "worldagent"]
 SOLVED = 90  # MountainCarContinuous pays 100 at the flag, less a little for fuel.
+ORANGE = np.array([255, 99, 0], np.uint8)
 
 
 def record(name: str, env_id: str, act: Callable[[Any], Any], episodes: int) -> None:
@@ -90,7 +91,7 @@ def write_frames(path: Path, count: int) -> None:
             actions = random.uniform(-1, 1, (1000, 2))
             places = (32 + actions.cumsum(0)) % 64
             rows, columns = (np.abs(side - each[:, None]) < 4 for each in places.T)
-            frames = (rows[:, :, None, None] & columns[:, None, :, None]) * np.uint8([255, 99, 0])
+            frames = (rows[:, :, None, None] & columns[:, None, :, None]) * ORANGE
             demo = file.create_group(f"data/demo_{index}")
             demo.create_dataset("obs/image", data=frames, chunks=(50, 64, 64, 3), compression="lzf")
             demo["actions"], demo["rewards"] = actions, places[:, 0] / 64
