@@ -19,7 +19,7 @@ from worldagent.training.vitals import MAX_SAMPLES, Vitals
 CONFIG = resolve(worldagent.Config(domain="cheetah", task="run"))
 # The largest value is 4 / 0.03.
 HEALTHY = {"updates": 5000, "agent/latent_spread": 0.6, "agent/reward_scale": 4}
-HEALTHY |= {"eval/value": 60, "eval/value_earned": 50, "eval/action_stuck": 0.5}
+HEALTHY |= {"eval/value": 60, "eval/value_earned": 50, "eval/action_stuck": 0.2}
 
 
 def faults(*logged, config=CONFIG, has_ended=True):
@@ -66,7 +66,7 @@ def test_vitals_match_numbers_worked_out_on_paper():
     episode = [1, 2], [[1, 1], [1, -1]]
     ended = watched(*episode, terminal=True).measure(networks, 0.5, can_saturate=True)
     assert ended["eval/value_earned"] == (2 + 2) / 2
-    assert (ended["eval/action_saturation"], ended["eval/action_stuck"]) == (1, 0.75)
+    assert (ended["eval/action_saturation"], ended["eval/action_stuck"]) == (1, 0.5)
     assert ended["dead_units/actor"] == 0.25
     cut = watched(*episode, terminal=False).measure(networks, 0.5, can_saturate=False)
     assert cut["eval/value_earned"] == pytest.approx((2 / 0.75 + 2 / 0.5) / 2)

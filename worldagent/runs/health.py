@@ -13,7 +13,7 @@ from worldagent.config.schema import Config
 
 SETTLING_UPDATES = 1000  # before which the networks may look like anything
 LEAST_SPREAD = 0.05
-MOST_STUCK = 0.95
+MOST_STUCK = 0.4  # of the dimensions; a gripper or a throttle may rightly stay at a bound
 MOST_OVERESTIMATE = 0.3  # of the largest value that the critics can give
 PATIENCE = 100  # episodes
 
@@ -72,8 +72,8 @@ class Health:
             )  # fmt: skip
         if (stuck := latest.get("eval/action_stuck", 0)) > MOST_STUCK:
             yield "saturated actions", (
-                f"{stuck:.0%} of them stay at one bound; check that the bounds are wide enough, "
-                "then raise sac.target_entropy or lower training.learning_rate"
+                f"{stuck:.0%} of the dimensions stay at one bound; check that the bounds are wide "
+                "enough, then raise sac.target_entropy or lower training.learning_rate"
             )  # fmt: skip
 
     def _lack_of_reward(self, has_ended: bool) -> str | None:

@@ -16,6 +16,7 @@ from worldagent.types import Observation
 MAX_EPISODES = 10
 MAX_SAMPLES = 500
 SATURATED = 0.99
+STUCK = 0.9  # of a dimension's time, at one bound
 
 
 class Vitals:
@@ -57,7 +58,7 @@ class Vitals:
             )
             high, low = (actions > SATURATED).mean(0), (actions < -SATURATED).mean(0)
             values["eval/action_saturation"] = float((high + low).mean())
-            values["eval/action_stuck"] = float(np.maximum(high, low).mean())
+            values["eval/action_stuck"] = float((np.maximum(high, low) > STUCK).mean())
         return values
 
     def _followed(self, episode: int, time: int, discount: float) -> float:
