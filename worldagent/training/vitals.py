@@ -15,7 +15,7 @@ from worldagent.types import Observation
 
 MAX_EPISODES = 10
 MAX_SAMPLES = 500
-SATURATED = 0.99
+SATURATED = 0.95
 STUCK = 0.9  # of a dimension's time, at one bound
 
 
