@@ -96,6 +96,13 @@ def test_dm_control_draws_through_mujocos_own_context_as_it_must_on_macos():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+@needs_egl
+def test_triton_is_imported_before_any_gl_library():
+    Path("triton.py").write_text("import sys; print('mujoco' in sys.modules)")
+    script = "from worldagent.envs.opengl import choose_renderer; choose_renderer()"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
 def test_a_sweeps_runs_take_the_gpus_in_turn(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     monkeypatch.setattr(sweep, "usable_gpus", lambda: 2)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -34,6 +35,9 @@ def choose_renderer() -> str:
     if backend == "off" and chosen and chosen not in _OFF:
         raise UserError(f"MUJOCO_GL={chosen} cannot render here; unset it, or {_mend_for_system()}")
     os.environ["MUJOCO_GL"] = backend
+    # torch imports Triton when it likes, and Triton's LLVM crashes if Mesa's was loaded first.
+    if backend != "off" and find_spec("triton"):
+        import_module("triton")
     if backend == "cgl" and find_spec("dm_control"):
         gl_probe.lend_mujocos_context()
     return backend
