@@ -44,7 +44,7 @@ def missing_extra(purpose: str, extra: str) -> UserError:
 def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
-    except ModuleNotFoundError:
+    except ImportError:
         raise missing_extra(purpose, extra) from None
 
 

@@ -28,9 +28,7 @@ class Recorded(NamedTuple):
     frame_shape: tuple[int, ...] | None  # None for states
     rows: int
     usual_repeat: int | None  # of published data in their layout
-    in_own_units: bool = (
-        False  # as an environment took and gave them, so not by any protocol of ours
-    )
+    in_own_units: bool = False  # as an environment took and gave them, by no protocol of ours
 
 
 def from_initial(config: Config, initial: Config) -> Values:

@@ -18,7 +18,7 @@ from worldagent.config.changes import learning_changes, spelled
 from worldagent.config.load import dump_config
 from worldagent.config.schema import Config
 from worldagent.config.settings import differences
-from worldagent.errors import UserError, first_line, missing_extra, notify
+from worldagent.errors import UserError, first_line, import_extra, notify
 from worldagent.runs.folder import RunFolder
 from worldagent.worker import STOP_SIGNALS
 
@@ -197,10 +197,7 @@ def _max_array_size() -> int:
 
 
 def _executor(logdir: Path, resources: Resources) -> Any:
-    try:
-        import submitit
-    except ImportError:
-        raise missing_extra("Slurm", "slurm") from None
+    submitit = import_extra("submitit", "Slurm", "slurm")
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise UserError("sbatch and srun were not found: run --slurm on a cluster's login node")
     executor = submitit.SlurmExecutor(logdir / "slurm", max_num_timeout=MAX_REQUEUES)
