@@ -48,13 +48,19 @@ def main(path: str) -> None:
     env = suite.load(*facts["task"].split("-"), task_kwargs={"random": 0})
     look = film(env, facts)
 
+    blank = {  # A policy that remembers starts each episode from zeros.
+        each.name: np.zeros((1, each.shape[1]), np.float32)
+        for each in session.get_inputs()
+        if each.name == "memory"
+    }
     returns, seconds = [], []
     for _ in range(EPISODES):
         outcome, total = env.reset(), 0.0
-        frames = [look()] * stack
+        frames, carried = [look()] * stack, blank
         while not outcome.last():
             started = time.perf_counter()
-            (actions,) = session.run(["action"], {"observation": np.stack(frames)[None]})
+            actions, *memory = session.run(None, {"observation": np.stack(frames)[None]} | carried)
+            carried = dict(zip(blank, memory, strict=True))
             seconds.append(time.perf_counter() - started)
             for _ in range(repeat):
                 if not outcome.last():

@@ -185,6 +185,9 @@ def test_no_tensor_is_left_on_the_wrong_device():
         "train --resume run --steps 64",
         f"train --env toys:Buttons-v0 --observation state {quick} 60 --imagination.weight 0.5",
         f"train --env toys:StateDot-v0 --observation state {quick} 60 --eval.policy planner",
+        f"train --env toys:Dot-v0 {quick} 60 --model.recall 4 --model.contrastive-weight 1"
+        " --model.permuted true --encoder.network lip --logdir remembers",
+        "train --resume remembers --steps 64",
         f"train --data run {quick} 2 --env toys:Robot-v0 --init run",
         "train --data run --config diffusion --steps 2 --imitation.held-out 0.5",
     ]

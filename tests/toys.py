@@ -73,6 +73,19 @@ class Pointing(gymnasium.Env):
         return 1 - abs(action - self.side / 2)
 
 
+class Fleeting(Pointing):
+    """The side shows once, and naming it is paid at the fourth step alone."""
+
+    action_space = spaces.MultiDiscrete([2])
+    length = 4
+
+    def look(self):
+        return np.float32([0]) if self.time else super().look()
+
+    def reward(self, action):
+        return float((action > 0) == (self.side > 0) and self.time == self.length - 1)
+
+
 class Counting(gymnasium.Env):
     """Shows a number that names its episode, and the time, which it also pays. Lengths differ."""
 

@@ -36,7 +36,12 @@ from worldagent.nets.encoders import (
 )
 from worldagent.nets.heads import MixtureHead, PolicyHead, SearchedHead
 from worldagent.nets.networks import HeadNetworks, ModelNetworks, Networks
-from worldagent.nets.other_encoders import PaletteEncoder, PlainEncoder, ResNetEncoder
+from worldagent.nets.other_encoders import (
+    ImportancePoolingEncoder,
+    PaletteEncoder,
+    PlainEncoder,
+    ResNetEncoder,
+)
 from worldagent.nets.transition import TransitionModel, TwoScaleModel
 from worldagent.seeds import derive_seed
 from worldagent.types import STATE, Batch, Policy, Spec, StateDict
@@ -44,6 +49,7 @@ from worldagent.types import STATE, Batch, Policy, Spec, StateDict
 IMAGE_ENCODERS: dict[str, Callable[..., ImageEncoder]] = {
     "merging": MergingEncoder,
     "patches": PatchEncoder,
+    "lip": ImportancePoolingEncoder,
     "plain": PlainEncoder,
     "resnet": ResNetEncoder,
     "palette": PaletteEncoder,
@@ -73,9 +79,12 @@ def build_networks(config: Config, spec: Spec, device: torch.device) -> Networks
         if config.model.coarse_stride > 1
         else TransitionModel(*sizes, config.model, normalised=normalised)
     )
-    actor = Actor(encoder.latent_size, _for_actor(config, spec.actions), config.sac.hidden_size)
+    features = transition.feature_size
+    actor = Actor(features, _for_actor(config, spec.actions), config.sac.hidden_size)
     max_value = MAX_REWARD / (1 - largest_discount(config))
-    critics = TwinCritics(sum(sizes), config.sac.hidden_size, config.pinned.bins, max_value)
+    critics = TwinCritics(
+        features + spec.actions.size, config.sac.hidden_size, config.pinned.bins, max_value
+    )
     return ModelNetworks(encoder, transition, actor, critics).to(device)
 
 
@@ -161,7 +170,8 @@ def build_policy(
 
 def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampler:
     size, model = config.training.batch_size, config.model
-    shape = BatchShape(size, model.horizon, config.sac.n_step, model.warmup, FULL_HORIZON_SHARE)
+    steps = (model.horizon, config.sac.n_step, model.warmup)
+    shape = BatchShape(size, *steps, FULL_HORIZON_SHARE, model.recall, config.permutes)
     prefill = config.pinned.prefill_rows if config.replay.prefill else 0
     draw: RowDrawer | None
     draw = RecentRows(replay, config.replay.recency, prefill, config.replay.prefill_share)

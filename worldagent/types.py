@@ -79,8 +79,9 @@ class Batch(NamedTuple):
     future: Window  # future.action[0] is taken at obs
     past: Window  # past.action[-1] led to obs
     past_obs: Tensors  # [warmup, B, ...], the observations just before obs
-    later_obs: Tensors  # [0 to 2, B, ...]: the first is the critics', the last the model's
-    later_offset: Tensor  # [0 to 2, B], agent steps from obs to later_obs, at least 1
+    later_obs: Tensors  # [K, B, ...]: the first is the critics', the last the model's
+    later_offset: Tensor  # [K, B], agent steps from obs to later_obs, at least 1
+    follows: Tensor  # [B], 1 where obs is one agent step after that of the window before it
 
 
 class Gaussian(NamedTuple):
@@ -101,6 +102,9 @@ class LatentModel(Protocol):
 
     def step(self, state: LatentState, action: Tensor) -> tuple[LatentState, Tensor, Tensor]:
         """Predict the next state, the reward [B] and the chance [B] that the episode goes on."""
+
+    def features(self, state: LatentState) -> Tensor:
+        """What actor and critics read, [B, F]."""
 
 
 class Carry(NamedTuple):

@@ -72,6 +72,7 @@ def test_imagined_returns_do_not_let_the_actors_loss_reach_the_critics():
     "changes",
     [
         {},
+        {"model__recall": 4, "imagination__weight": 0.5},
         {
             "model__coarse_stride": 3,
             "model__horizon": 6,
@@ -206,6 +207,7 @@ def test_a_resumed_run_switches_to_the_compiled_update_where_a_whole_one_does(st
 OTHER_ENCODERS = [
     {"encoder__network": "resnet", "imagination__weight": 0.5},
     {"encoder__network": "palette"},
+    {"encoder__network": "lip", "model__contrastive_weight": 0.1, "model__permuted": True},
     {"encoder__network": "plain", "envs": 4},
     {
         "encoder__network": "mlp_encoder:MlpEncoder",

@@ -26,6 +26,9 @@ class Line:
         continues = torch.full([len(action)], 0.0 if self.fatal else 1.0)
         return LatentState(state.latent + action, ()), -action[:, 0].square(), continues
 
+    def features(self, state):
+        return state.latent
+
 
 def plan(fatal):
     def actor(latent):
@@ -52,6 +55,8 @@ def test_the_planner_counts_nothing_after_an_episodes_end():
 POLICIES = {
     "actor": {},
     "planner": {"explore__policy": "planner", "model__warmup": 2, "model__coarse_stride": 2},
+    "remembering actor": {"model__recall": 4},
+    "remembering planner": {"model__recall": 4, "explore__policy": "planner"},
     "mixture": {"data": "episodes", "imitation__head": "mixture"},
     "diffusion": {"data": "episodes", "imitation__head": "diffusion", "diffusion__execute": 3},
 }
@@ -84,7 +89,9 @@ def test_each_environment_of_a_batch_is_acted_in_as_it_would_be_alone(name):
     assert not np.allclose(together, actions_of(policy, FRAMES, [9, 10], is_first)[0])
 
 
-@pytest.mark.parametrize("name", ["planner", "diffusion"])
+@pytest.mark.parametrize(
+    "name", ["planner", "diffusion", "remembering actor", "remembering planner"]
+)
 def test_a_carry_remembers_its_episode_and_no_earlier_one(name):
     policy = exploring(name)
     used = actions_of(policy, FRAMES[:2], [1, 2], [[True] * 2, [False] * 2])[1]

@@ -85,6 +85,7 @@ def test_every_preset_shows_what_the_reward_depends_on(domain):
     [
         ({"network": "patches"}, [17, 18, 19]),
         ({"network": "palette"}, [18, 50, 52, 71]),
+        ({"network": "lip"}, [17, 20]),
         ({"network": "resnet"}, [17, 18]),
         ({"network": "plain", "strides": (2, 1)}, [17, 18, 19]),
         ({"network": "plain", "strides": (3, 2)}, [28, 29, 32]),

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import conv2d
 
-from worldagent.agent.update import transition_loss
+from worldagent.agent.update import roll_open_loop, transition_loss
 from worldagent.config.schema import Config, ModelConfig
 from worldagent.nets.actor_critic import TwinCritics
 from worldagent.nets.encoders import StateEncoder
@@ -57,7 +57,8 @@ def test_gru_learns_a_system_that_needs_memory(warmup, learns):
         actions = 2 * torch.rand(5, 64, 1) - 1
         state = model.observe(actions[2 - warmup : 3] * 0, actions[2 - warmup : 2])
         window = Window(actions[2:3], 0 * ones, ones, ones)
-        loss, metrics = transition_loss(model, state, window, actions[0], ones[0].long())
+        predictions = roll_open_loop(model, state, window.action)
+        loss, metrics = transition_loss(predictions, window, actions[0], ones[0].long())
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -76,7 +77,8 @@ def test_nothing_is_predicted_across_an_episodes_end(kind):
     def loss():
         state = model.observe(latents, past, past_valid)
         window = Window(actions, reward, valid, valid)
-        return transition_loss(model, state, window, target, torch.full([8], 3))[0].item()
+        predictions = roll_open_loop(model, state, actions)
+        return transition_loss(predictions, window, target, torch.full([8], 3))[0].item()
 
     original = loss()
     for outside in (actions[3:], reward[3:], latents[0], past[0]):

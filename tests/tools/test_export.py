@@ -34,7 +34,7 @@ class OwnUnits(Dot):
         return super().step(action[0])
 
 
-@pytest.mark.parametrize("network", ["merging", "patches", "resnet", "palette"])
+@pytest.mark.parametrize("network", ["merging", "patches", "lip", "resnet", "palette"])
 def test_the_graph_acts_as_the_actor_does_in_the_envs_own_units(cli, network):
     quickly = {"training__learning_rate": 0.1, "encoder__network": network}
     run = worldagent.train(tiny(action_repeat=2, steps=200, **quickly), OwnUnits)

@@ -108,6 +108,22 @@ def test_the_hypernetworks_draws_act_like_the_elites_and_differ_from_each_other(
     assert distances(draw(), draw()).mean() > among_elites / 2
 
 
+def test_the_adversarial_loss_brings_the_draws_weights_to_the_elites():
+    """On a latent of zero, only the biases act. So matching actions cannot find the weights."""
+
+    def distance(adversarial_weight):
+        torch.manual_seed(0)
+        head = SearchedHead(4, 2, Config(pinned={"search_hidden_size": 4}))
+        count, generator = head.policies.weight_count, torch.Generator().manual_seed(0)
+        elites = torch.randn(count) + 0.2 * torch.randn(32, count)
+        learner = HypernetworkLearner(head, torch.zeros(8, 4), generator, adversarial_weight)
+        for _ in range(400):
+            learner.update(elites)
+        return (head.draw(torch.randn(64, NOISE_SIZE)).mean(0) - elites.mean(0)).norm()
+
+    assert distance(0.1) < distance(0) / 2
+
+
 def test_a_search_gives_an_ordinary_run_and_leaves_its_source_alone(source, cli):
     """Standing still earns 0, random actions about 3 and the best policy about 18.5."""
     before = contents(source)

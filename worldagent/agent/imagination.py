@@ -61,13 +61,17 @@ class ImaginingAgent(ActorCritic):
         return self.networks.transition.step(state, action)
 
     def _roll(self, state: LatentState, now: Tensors) -> list[Tensor]:
-        """Latents, actions and log-probabilities [T + 1, ...]; rewards and continuations [T, B]."""
-        choices = [(state.latent, *self.learning.actor(state.latent).sample())]
-        outcomes = []
+        """Features, actions and log-probabilities [T + 1, ...]; rewards, continuations [T, B]."""
+
+        def choose(state: LatentState) -> tuple[Tensor, ...]:
+            features = self.networks.transition.features(state)
+            return features, *self.learning.actor(features).sample()
+
+        choices, outcomes = [choose(state)], []
         for _ in range(self.config.imagination.horizon):
             state, reward, continues = self.imagine(state, choices[-1][1], now)
             outcomes.append((reward, continues))
-            choices.append((state.latent, *self.learning.actor(state.latent).sample()))
+            choices.append(choose(state))
         columns = [*zip(*choices, strict=True), *zip(*outcomes, strict=True)]
         return [torch.stack(column) for column in columns]
 
@@ -99,22 +103,23 @@ class OfflineAgent(ImaginingAgent):
         self._train_as("ensemble", self.ensemble)
 
     def model_loss(
-        self, state: LatentState, window: Window, later: Tensor, offset: Tensor
+        self, state: LatentState, window: Window, later: Tensor, offsets: Tensor
     ) -> tuple[Tensor, Metrics]:
         """The heads learn each window's last step, from the model's state before it."""
-        loss, metrics = super().model_loss(state, window, later, offset)
+        loss, metrics = super().model_loss(state, window, later, offsets)
         inputs = []
         with torch.no_grad():
             for action in window.action:
                 after = self.learning.transition(state, action).state
                 inputs.append(self.ensemble.inputs(state, action, after))
                 state = after
-        error = (self.ensemble(select_time(inputs, offset - 1)) - later).square().mean()
+        error = (self.ensemble(select_time(inputs, offsets[-1] - 1)) - later[-1]).square().mean()
         return loss + error, metrics | {"loss/ensemble": error}
 
     def actor_loss(self, state: LatentState, taken: Tensor, now: Tensors) -> tuple[Tensor, Metrics]:
         loss, metrics = super().actor_loss(state, taken, now)
-        cloning = self.learning.actor(state.latent).cloning_error(taken).mean()
+        features = self.networks.transition.features(state)
+        cloning = self.learning.actor(features).cloning_error(taken).mean()
         return loss + now["cloning_weight"] * cloning, metrics | {"loss/cloning": cloning}
 
     def imagine(

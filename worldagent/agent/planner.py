@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from worldagent.actions.kind import ActionKind, Distribution
+from worldagent.agent.policies import recalled
 from worldagent.config.schema import PinnedConfig, PlannerConfig
 from worldagent.nets.networks import ModelNetworks
+from worldagent.nets.transition import TransitionModel
 from worldagent.types import Carry, LatentModel, LatentState, Policy, Tensors
 
 MIN_STD = 0.05
@@ -38,7 +40,7 @@ class Planner:
         for _ in range(pinned.planner_rounds):
             drawn = self.actions.around(mean, std, config.samples, generator)
             plans = torch.cat([proposals, drawn])
-            first_value = self.critics(starts.latent, plans[:, 0]).mean(0)
+            first_value = self.critics(self.model.features(starts), plans[:, 0]).mean(0)
             scores = self._predict_return(starts, plans).lerp(first_value, CRITIC_SHARE)
             elites = select_elites(plans, scores, min(pinned.planner_elites, config.samples))
             mean, std = fit_elites(elites, MIN_STD)
@@ -46,10 +48,10 @@ class Planner:
 
     def _propose(self, state: LatentState, generator: torch.Generator) -> Tensor:
         """The actor's own plans, [N, T, A]."""
-        actions = [self.actor(state.latent).sample(generator)[0]]
+        actions = [self.actor(self.model.features(state)).sample(generator)[0]]
         while len(actions) < self.config.horizon:
             state = self.model.step(state, actions[-1])[0]
-            actions.append(self.actor(state.latent).sample(generator)[0])
+            actions.append(self.actor(self.model.features(state)).sample(generator)[0])
         return torch.stack(actions, dim=1)
 
     def _predict_return(self, state: LatentState, plans: Tensor) -> Tensor:
@@ -58,7 +60,8 @@ class Planner:
             state, reward, continues = self.model.step(state, action)
             total = total + weight * reward
             weight = weight * self.discount * continues
-        return total + weight * self.critics(state.latent, self.actor(state.latent).mode()).mean(0)
+        features = self.model.features(state)
+        return total + weight * self.critics(features, self.actor(features).mode()).mean(0)
 
 
 def _tile(state: LatentState, count: int) -> LatentState:
@@ -68,7 +71,7 @@ def _tile(state: LatentState, count: int) -> LatentState:
 
 @dataclass(frozen=True)
 class PlanningPolicy(Policy):
-    """Shows the model its last `warmup` real steps, as in training."""
+    """Shows the model its last `warmup` real steps or the whole episode, as in training."""
 
     networks: ModelNetworks
     planner: Planner
@@ -77,13 +80,10 @@ class PlanningPolicy(Policy):
     bf16: bool
 
     def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
-        latent = self.networks.encoder.encode(observation)
-        memory = self._remember(latent, carry, is_first)
-        latents, actions, valid = (
-            memory[name].transpose(0, 1) for name in ("latents", "actions", "valid")
-        )
+        latent, model = self.networks.encoder.encode(observation), self.networks.transition
+        arrive = recalled if model.recall else self._warmed_up
         with torch.autocast(latent.device.type, torch.bfloat16, enabled=self.bf16):
-            state = self.networks.transition.observe(latents, actions[1:], valid[:-1])
+            state, carry = arrive(model, latent, carry, is_first)
             plans = [
                 self.planner.plan(_row(state, row), own) for row, own in enumerate(carry.random)
             ]
@@ -91,12 +91,14 @@ class PlanningPolicy(Policy):
         action = nearest(torch.stack([plan[0] for plan in plans]))
         if self.explore:
             # The actor's own noise, which the temperature keeps at the target entropy.
-            choices = self.networks.actor(latent)
+            choices = self.networks.actor(model.features(state))
             action = nearest(action + choices.draw(carry.random) - choices.mode())
-        return action, Carry(action, memory, carry.random)
+        return action, carry._replace(action=action)
 
-    def _remember(self, latent: Tensor, carry: Carry, is_first: Tensor) -> Tensors:
-        """Each [N, warmup + 1, ...]: latents, the actions that led to them, and which are real."""
+    def _warmed_up(
+        self, model: TransitionModel, latent: Tensor, carry: Carry, is_first: Tensor
+    ) -> tuple[LatentState, Carry]:
+        """It carries [N, warmup + 1, ...] latents, the actions that led to them, and validity."""
         newest = {
             "latents": latent,
             "actions": carry.action.to(latent),
@@ -108,7 +110,8 @@ class PlanningPolicy(Policy):
             earlier = carry.memory.get(name, blank)[:, 1:].to(value)
             memory[name] = torch.cat([earlier, value[:, None]], 1)
         memory["valid"][is_first, :-1] = 0
-        return memory
+        latents, actions, valid = (each.transpose(0, 1) for each in memory.values())
+        return model.observe(latents, actions[1:], valid[:-1]), carry._replace(memory=memory)
 
 
 def _row(state: LatentState, row: int) -> LatentState:

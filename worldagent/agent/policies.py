@@ -9,7 +9,8 @@ from torch import Tensor
 
 from worldagent.actions.kind import ActionKind
 from worldagent.nets.networks import HeadNetworks, ModelNetworks
-from worldagent.types import Carry, Observation, Policy, Tensors
+from worldagent.nets.transition import TransitionModel
+from worldagent.types import Carry, LatentState, Observation, Policy, Tensors
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,25 @@ class ActorPolicy(Policy):
     explore: bool
 
     def act(self, observation: Tensors, carry: Carry, is_first: Tensor) -> tuple[Tensor, Carry]:
-        choices = self.networks.actor(self.networks.encoder.encode(observation))
+        features, model = self.networks.encoder.encode(observation), self.networks.transition
+        if model.recall:
+            state, carry = recalled(model, features, carry, is_first)
+            features = model.features(state)
+        choices = self.networks.actor(features)
         action = choices.draw(carry.random) if self.explore else choices.mode()
         return action, carry._replace(action=action)
+
+
+def recalled(
+    model: TransitionModel, latent: Tensor, carry: Carry, is_first: Tensor
+) -> tuple[LatentState, Carry]:
+    """The state at `latent`. The GRU reads the last step only now, with its action's noise."""
+    memory = model.core.blank_memory(latent)
+    if carry.memory:
+        last = model.begin(carry.memory["latent"].to(latent), carry.memory["gru"].to(latent))
+        memory = model(last, carry.action.to(latent)).state.memory[0]
+        memory = memory.masked_fill(is_first[:, None].to(latent.device), 0)
+    return model.begin(latent, memory), carry._replace(memory={"latent": latent, "gru": memory})
 
 
 @dataclass(frozen=True)

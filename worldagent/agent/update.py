@@ -12,6 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
 
 from worldagent.actions.box import log_density
 from worldagent.agent.base import CONTROL, WORLD, Agent, EncodedBatch, LatentLoss, LatentSteps, Ring
+from worldagent.agent.contrastive import contrastive_loss
 from worldagent.config.resolve import discount
 from worldagent.config.schema import Config
 from worldagent.nets.actor_critic import MAX_REWARD
@@ -54,8 +55,8 @@ class ActorCritic(Agent):
         self._train_as("temperature", self.log_temperature)
         if not config.model.weight:
             del self.optimisers["transition"], self.trained["transition"]
-        size, latent_size = config.training.batch_size, learning.encoder.latent_size
-        widths = [latent_size, spec.actions.size, 1, 1, latent_size]
+        size, features = config.training.batch_size, learning.transition.feature_size
+        widths = [features, spec.actions.size, 1, 1, features]
         self.encoded = EncodedBatch(size, widths, config.model.memory_size).to(self.device)
         self.recent = Ring(RECENT_BATCHES * size, sum(widths)).to(self.device)
         self.schedules |= {
@@ -78,7 +79,8 @@ class ActorCritic(Agent):
         """Train the actor on the newest latents, and the critics on recent ones."""
         training, encoded = self.config.training, self.encoded
         newest = encoded.split(encoded.rows)
-        state = self.networks.transition.begin(newest.latent, encoded.memory)
+        model = self.networks.transition
+        state = model.begin(newest.latent[:, : model.latent_size], encoded.memory)
         with self._autocast():
             loss, metrics = self.actor_loss(state, newest.action, now)
         metrics |= self.descend(loss, now, *self.actor_parts)
@@ -101,18 +103,32 @@ class ActorCritic(Agent):
         encoded = learning.encoder(batch.obs)
         latent = sample_latent(encoded)
         later = self._target_latents(batch.later_obs)
-        history = [self._target_latents(batch.past_obs)] if config.model.warmup else []
-        state = learning.transition.observe_past(torch.cat([*history, latent[None]]), batch.past)
+        state, later_state = self._states(latent, later[0], batch)
 
+        features = learning.transition.features
+        seen = features(state._replace(latent=encoded.mean)).detach()
         returns = n_step_return(future, batch.later_offset[0], now["discount"])
-        steps = LatentSteps(encoded.mean.detach(), future.action[0], *returns, later[0])
+        steps = LatentSteps(seen, future.action[0], *returns, features(later_state).detach())
         self.encoded.keep(steps, state.memory[0].detach())
 
-        shared = scale_gradient(latent, config.encoder.critic_gradient)
+        shared = scale_gradient(features(state), config.encoder.critic_gradient)
         critic, critic_metrics = self.critic_loss(steps._replace(latent=shared))
-        model, model_metrics = self.model_loss(state, future, later[-1], batch.later_offset[-1])
+        model, model_metrics = self.model_loss(state, future, later, batch.later_offset)
         shaping, shaping_metrics = self.latent_loss(latent, encoded, batch, now)
         return critic + model + shaping, critic_metrics | model_metrics | shaping_metrics
+
+    def _states(
+        self, latent: Tensor, later: Tensor, batch: Batch
+    ) -> tuple[LatentState, LatentState]:
+        """The model's, at the batch's latents and at the critics' later ones."""
+        model = self.learning.transition
+        if model.recall:
+            before, after = model.remember(latent, batch.future.action[0], batch.follows)
+            last_row = torch.arange(len(after), device=after.device) + batch.later_offset[0] - 1
+            return model.begin(latent, before), model.begin(later, after[last_row])
+        history = [self._target_latents(batch.past_obs)] if self.config.model.warmup else []
+        state = model.observe_past(torch.cat([*history, latent[None]]), batch.past)
+        return state, LatentState(later, ())
 
     def critic_loss(self, steps: LatentSteps) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
@@ -124,18 +140,28 @@ class ActorCritic(Agent):
         return loss, {"loss/critic": loss, "agent/value": value}
 
     def model_loss(
-        self, state: LatentState, window: Window, later: Tensor, offset: Tensor
+        self, state: LatentState, window: Window, later: Tensor, offsets: Tensor
     ) -> tuple[Tensor, Metrics]:
-        if not (weight := self.config.model.weight):
+        """`later` [K, B, Z] and `offsets` [K, B] are of a batch's later observations."""
+        settings = self.config.model
+        if not settings.weight:
             return later.new_zeros(()), {}
-        loss, metrics = transition_loss(self.learning.transition, state, window, later, offset)
-        return weight * loss, metrics
+        predictions = roll_open_loop(self.learning.transition, state, window.action)
+        loss, metrics = transition_loss(predictions, window, later[-1], offsets[-1])
+        if settings.contrastive_weight:
+            path = slice(-settings.horizon if self.config.permutes else -1, None)
+            means = [each.state.latent for each in predictions]
+            predicted = torch.stack([select_time(means, each - 1) for each in offsets[path]])
+            metrics["loss/contrastive"] = contrastive_loss(predicted, later[path])
+            loss = loss + settings.contrastive_weight * metrics["loss/contrastive"]
+        return settings.weight * loss, metrics
 
     def actor_loss(self, state: LatentState, taken: Tensor, now: Tensors) -> tuple[Tensor, Metrics]:
         """The actor climbs the critics. `taken` [B, A] is the action that replay holds."""
-        actor, critics, latent = self.learning.actor, self.learning.critics, state.latent
-        losses, log_prob = actor(latent).soft_loss(
-            lambda action: critics(latent, action).mean(0), self.temperature
+        actor, critics = self.learning.actor, self.learning.critics
+        features = self.networks.transition.features(state)
+        losses, log_prob = actor(features).soft_loss(
+            lambda action: critics(features, action).mean(0), self.temperature
         )
         loss = losses.mean()
         tuning, metrics = self.temperature_loss(log_prob, now)
@@ -197,19 +223,18 @@ class ActorCritic(Agent):
         self.recent.count.zero_()  # Their rewards are in the old scale.
 
 
-def transition_loss(
-    model: TransitionModel,
-    state: LatentState,
-    window: Window,
-    target: Tensor,
-    offset: Tensor,
-) -> tuple[Tensor, Metrics]:
-    """Roll open loop from `state`. target[b] is the true latent after offset[b] actions."""
+def roll_open_loop(model: TransitionModel, state: LatentState, actions: Tensor) -> list[Prediction]:
     predictions: list[Prediction] = []
-    for action in window.action:
+    for action in actions:
         predictions.append(model(state, action))
         state = predictions[-1].state
+    return predictions
 
+
+def transition_loss(
+    predictions: list[Prediction], window: Window, target: Tensor, offset: Tensor
+) -> tuple[Tensor, Metrics]:
+    """target[b] is the true latent after offset[b] of the window's actions."""
     mean = select_time([each.state.latent for each in predictions], offset - 1)
     log_std = select_time([each.log_std for each in predictions], offset - 1)
     reward = torch.stack([each.reward for each in predictions])

@@ -19,7 +19,7 @@ TUNABLE = (
     "augment.", "pixels.shift", "replay.recency", "replay.prefill_share", "encoder.club_weight",
     "encoder.critic_gradient", "encoder.past_action_weight", "model.weight", "model.horizon",
     "sac.discount", "sac.n_step", "sac.target_entropy", "imagination.", "offline.", "planner.",
-    "diffusion.execute", "transfer.freeze",
+    "diffusion.execute", "transfer.freeze", "model.contrastive_weight", "model.permuted",
 )  # fmt: skip
 
 Changes = dict[str, tuple[Any, Any]]

@@ -146,7 +146,7 @@ NETWORK_SETTINGS = (
     "encoder.strides", "encoder.hidden_size", "encoder.latent_size", "model.hidden_size",
     "model.memory_size", "model.horizon", "model.warmup", "model.coarse_stride", "sac.hidden_size",
     "sac.discount", "sac.n_step", "pinned.whole_frame", "pinned.bins", "pinned.coarse_size",
-    "sac.distribution", "pinned.one_part",
+    "sac.distribution", "pinned.one_part", "model.recall",
 )  # fmt: skip
 HEAD_SETTINGS = ("imitation.", "diffusion.", "pinned.head_")
 TASK_SETTINGS = (

@@ -63,6 +63,11 @@ def _why_idle(config: Config, name: str) -> str | None:
             ("imagination.horizon", "offline.penalty"),
             "without imagination",
         ),
+        (
+            not config.model.contrastive_weight or config.model.horizon == 1,
+            ("model.permuted",),
+            "without model.contrastive_weight and a model.horizon of 2 or more",
+        ),
         (config.distract == "none", ("distraction.",), "without --distract"),
         (
             "background" not in config.distraction.kinds,

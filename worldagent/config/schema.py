@@ -32,7 +32,9 @@ from worldagent.config.schedule import Schedule, extremes
 SUCCESS = ("is_success", "success")
 POLICIES = ("actor", "planner")
 PolicyName = Annotated[str, built_in_or_own(*POLICIES)]
-EncoderName = Annotated[str, built_in_or_own("merging", "patches", "plain", "resnet", "palette")]
+EncoderName = Annotated[
+    str, built_in_or_own("merging", "patches", "lip", "plain", "resnet", "palette")
+]
 HeadName = Annotated[str, built_in_or_own("none", "gaussian", "mixture", "diffusion")]
 NetworkName = Literal["encoder", "transition", "actor", "critics", "head"]
 SearchedPolicy = Literal["ensemble", "mean", "best"]
@@ -133,9 +135,9 @@ class ExploreConfig(Section):
 class EncoderConfig(Section):
     network: EncoderName = "merging"
     """merging: 4 x 4 patches that are joined 2 x 2, the fastest. patches: those patches and one
-    convolution. plain: convolutions, by `strides`. resnet: residual blocks with GroupNorm, as many
-    as the frame's size needs. palette: patches of a learned score for each pixel's colour, for busy
-    backgrounds. Or module:Class."""
+    convolution. lip: those patches and local importance pooling. plain: convolutions, by `strides`.
+    resnet: residual blocks with GroupNorm, as many as the frame's size needs. palette: patches of a
+    learned score for each pixel's colour, for busy backgrounds. Or module:Class."""
     channels: Width = 32
     """Channels of each convolution."""
     strides: Annotated[tuple[Stride, ...], Field(max_length=16), OneOrMany] = (2, 1)
@@ -167,6 +169,13 @@ class ModelConfig(Section):
     """Real steps that the GRU reads before it predicts."""
     coarse_stride: Horizon = 1
     """Agent steps in one step of a second, coarse model. At 1 there is none."""
+    recall: Annotated[int, Field(ge=0, le=128), Whole] = 0
+    """Agent steps over which the GRU learns to remember. It is then carried through the episode,
+    and actor and critics read it. At 0 they read the latent alone."""
+    contrastive_weight: Weight = 0.0
+    """Weight of telling each window's prediction from those of the other windows."""
+    permuted: bool = False
+    """That loss compares whole trajectories, and also with two of their steps swapped."""
 
 
 class SacConfig(Section):
@@ -240,6 +249,8 @@ class SearchConfig(Section):
     """Of each weight in the distribution, which starts at 1. Takes a schedule, in generations."""
     horizon: Horizon = 1
     """Agent steps in a rollout of the model."""
+    adversarial_weight: Weight = 0.0
+    """Weight of the hypernetwork's passing a discriminator that knows the elites' weights."""
 
 
 class TransferConfig(Section):
@@ -424,6 +435,14 @@ class Config(Section):
             return f"imitation.head is {self.imitation.head}"
         return "model.weight is 0" if self.model.weight == 0 else None
 
+    @property
+    def permutes(self) -> bool:
+        return self.model.permuted and self.model.contrastive_weight > 0 and self.model.horizon > 1
+
+    @property
+    def remembers(self) -> bool:
+        return bool(self.model.recall) and not self.imitates
+
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
         if self.env and (self.domain or self.task):
@@ -452,6 +471,17 @@ class Config(Section):
             raise ValueError(
                 "model.weight 0 leaves no world model: set imagination.weight to 0 too"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_recall(self) -> Self:
+        model, size = self.model, self.training.batch_size
+        if self.remembers and (model.warmup or model.coarse_stride > 1 or not model.weight):
+            raise ValueError(
+                "model.recall does not go with model.warmup, model.coarse_stride or model.weight 0"
+            )
+        if self.remembers and size % model.recall:
+            raise ValueError(f"training.batch_size is {size}, not a multiple of model.recall")
         return self
 
     @model_validator(mode="wrap")

@@ -171,6 +171,8 @@ class BatchShape:
     n_step: int  # 0 where no loss needs a later observation
     warmup: int
     full_horizon_share: float = 0.0
+    recall: int = 0  # windows in a sequence, each one step after the last
+    whole_path: bool = False  # The model gets every later observation up to the horizon.
 
 
 @dataclass(frozen=True)
@@ -221,10 +223,15 @@ class Sampler:
 
     def sample(self) -> Batch:
         replay, shape = self.replay, self._shape
-        start = self._draw_starts()
+        start, follows = self._draw_starts(), np.zeros(shape.size, bool)
+        if shape.recall:
+            start, follows = self._sequences_through(start)
         ahead = replay.walk(start, replay.following, shape.horizon)
         behind = replay.walk(start, replay.previous, max(replay.spec.stack - 1, shape.warmup))[::-1]
-        offsets = self._draw_offsets(longest=(ahead[1:] > ahead[:-1]).sum(0))
+        longest = (ahead[1:] > ahead[:-1]).sum(0)
+        if shape.recall:  # The memory at a later observation is known only within the sequence.
+            longest = np.minimum(longest, _steps_to_a_break(follows))
+        offsets = self._draw_offsets(longest)
         return Batch(
             obs=self._observations(start),
             future=self._window(ahead),
@@ -232,6 +239,7 @@ class Sampler:
             past_obs=self._observations(behind[len(behind) - 1 - shape.warmup : -1]),
             later_obs=self._observations(np.take_along_axis(ahead, offsets, 0)),
             later_offset=self._tensor(offsets),
+            follows=self._tensor(follows.astype(np.float32)),
         )
 
     def _draw_starts(self) -> np.ndarray:
@@ -243,6 +251,23 @@ class Sampler:
                 return starts[: self._shape.size]
         raise RunError("replay holds no transitions: every episode ended before its first step")
 
+    def _sequences_through(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A batch's starts, in runs around `rows`, and whether each follows the one before it.
+
+        Where an episode ends another run goes on, so no window is spent on padding.
+        """
+        replay, size, length = self.replay, self._shape.size, self._shape.recall
+        earlier = replay.walk(rows, replay.previous, length - 1)
+        first = earlier[self.random.integers(length, size=size), np.arange(size)]
+        first = np.where(replay.can_start(first, replay.spec.stack - 1), first, rows)
+        paths = replay.walk(first, replay.following, length).T
+        acted = paths[:, 1:] > paths[:, :-1]
+        lengths = acted.sum(1)
+        # Whole runs come first, so that each fills one sequence and is not cut in two.
+        needed = np.argsort(-lengths[: lengths.cumsum().searchsorted(size) + 1], kind="stable")
+        run, time = (each[:size] for each in acted[needed].nonzero())
+        return paths[needed[run], time], (time > 0) & (np.arange(size) % length > 0)
+
     def _draw_offsets(self, longest: np.ndarray) -> np.ndarray:
         shape = self._shape
         if not shape.n_step:
@@ -251,8 +276,11 @@ class Sampler:
         offset = np.where(
             self.random.random(shape.size) < shape.full_horizon_share, longest, offset
         )
-        for_critics = [np.minimum(offset, shape.n_step)] if shape.horizon > shape.n_step else []
-        return np.stack([*for_critics, offset])
+        for_critics = np.minimum(offset, shape.n_step)
+        if shape.whole_path:
+            path = np.minimum(np.arange(1, shape.horizon + 1)[:, None], longest)
+            return np.stack([for_critics, *path])
+        return np.stack([for_critics, offset] if shape.horizon > shape.n_step else [offset])
 
     def _window(self, path: np.ndarray) -> Window:
         """The steps along rows [T + 1, B]. Where the path stands still, the episode has none."""
@@ -281,3 +309,9 @@ class Sampler:
         if self._device.type == "cuda":  # Only a copy from pinned memory does not wait for the GPU.
             tensor = tensor.pin_memory()
         return tensor.to(self._device, non_blocking=True)
+
+
+def _steps_to_a_break(follows: np.ndarray) -> np.ndarray:
+    """From each row to the next that does not follow, or to the end."""
+    rows, breaks = np.arange(len(follows)), np.append(np.flatnonzero(~follows), len(follows))
+    return np.asarray(breaks[breaks.searchsorted(rows, "right")] - rows)

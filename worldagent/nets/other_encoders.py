@@ -1,4 +1,4 @@
-"""The built-in image encoders besides the default: plain, resnet and palette."""
+"""The built-in image encoders besides the default: lip, plain, resnet and palette."""
 
 import math
 from itertools import count
@@ -12,6 +12,7 @@ from worldagent.nets.encoders import (
     GAIN,
     PATCH,
     ConvolutionalEncoder,
+    MergingEncoder,
     PatchEncoder,
     cut_patches,
     frame_mixing,
@@ -19,10 +20,36 @@ from worldagent.nets.encoders import (
 from worldagent.types import Shape
 
 LAST_SIDE = 6  # Residual blocks are added until the maps are no larger.
+MAX_LOGIT = 12  # of a position's importance
 # Of the palette.
 TABLE_BITS = 12
 WIDTH = 32
 MIN_POOLED_SIDE = 24  # px
+
+
+class ImportancePoolingEncoder(MergingEncoder):
+    """It pools neighbouring patches by how much each matters, in place of joining them."""
+
+    @staticmethod
+    def layers(config: EncoderConfig, side: int) -> tuple[list[nn.Module], int]:
+        widen = nn.Conv2d(config.channels, 2 * config.channels, kernel_size=1)
+        return [nn.Sequential(ImportancePooling(config.channels), widen)], side // 2
+
+
+class ImportancePooling(nn.Module):
+    """Local importance pooling (Gao et al., 2019): a weighted mean of 3 x 3, at a stride of 2."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.logits = nn.Conv2d(channels, channels, kernel_size=1)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        weights = (MAX_LOGIT * self.logits(maps).float().sigmoid()).exp()
+        weighted, total = (
+            functional.avg_pool2d(each, 3, stride=2, padding=1)
+            for each in (maps * weights, weights)
+        )
+        return weighted / total
 
 
 class PlainEncoder(ConvolutionalEncoder):

@@ -36,8 +36,19 @@ class RecurrentCore(nn.Module):
         memory = self.gru(embedding, memory.to(embedding.dtype))
         return self.output(self.head(torch.cat([embedding, memory], -1))).float(), memory.float()
 
+    def remember(self, inputs: Tensor, follows: Tensor) -> tuple[Tensor, Tensor]:
+        """The memory [T, B, M] before and after each of the inputs [T, B, I].
+
+        It is blank before those that do not follow [T, B] the last.
+        """
+        before, after = [], [self.blank_memory(inputs[0])]
+        for embedding, goes_on in zip(self.embed(inputs), follows, strict=True):
+            before.append(after[-1] * goes_on[:, None])
+            after.append(self.gru(embedding, before[-1].to(embedding.dtype)).float())
+        return torch.stack(before), torch.stack(after[1:])
+
     def blank_memory(self, like: Tensor) -> Tensor:
-        return like.new_zeros(len(like), self.gru.hidden_size)
+        return like.new_zeros(like.shape[0], self.gru.hidden_size)
 
 
 class TransitionModel(nn.Module):
@@ -49,11 +60,25 @@ class TransitionModel(nn.Module):
         super().__init__()
         self.latent_size = latent_size
         self.normalised = normalised
+        self.recall = config.recall
+        self.feature_size = latent_size + config.memory_size * bool(config.recall)
         self.core = RecurrentCore(latent_size + input_size, 2 * latent_size + 2, config)
 
     def begin(self, latent: Tensor, memory: Tensor) -> LatentState:
         """The state at a real latent, given the GRU's memory of what came before."""
         return LatentState(latent, (memory,))
+
+    def features(self, state: LatentState) -> Tensor:
+        return torch.cat([state.latent, state.memory[0]], -1) if self.recall else state.latent
+
+    def remember(self, latent: Tensor, action: Tensor, follows: Tensor) -> tuple[Tensor, Tensor]:
+        """The memory [B, M] before and after each row, where each `recall` rows are a sequence."""
+        sequences = (
+            each.unflatten(0, (-1, self.recall)).transpose(0, 1)
+            for each in (torch.cat([latent, action], -1), follows)
+        )
+        before, after = self.core.remember(*sequences)
+        return before.transpose(0, 1).flatten(0, 1), after.transpose(0, 1).flatten(0, 1)
 
     def observe(self, latents: Tensor, actions: Tensor, valid: Tensor | None = None) -> LatentState:
         """Carry the GRU over real steps. Those that `valid` [T, B] rules out leave no trace."""

@@ -32,9 +32,27 @@ class ActingGraph(nn.Module):
         self.to_env = actions.as_layer()
         self.parts = list(agent.spec.parts)
 
-    def forward(self, parts: list[Tensor]) -> Tensor:
-        obs, nothing = dict(zip(self.parts, parts, strict=True)), torch.empty(0)
-        return self.to_env(self.policy.act(obs, Carry(nothing, {}, []), nothing)[0])
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        obs, nothing = dict(zip(self.parts, inputs, strict=True)), torch.empty(0)
+        return (self.to_env(self.policy.act(obs, Carry(nothing, {}, []), nothing)[0]),)
+
+
+class RememberingGraph(ActingGraph):
+    """Its memory is the carry in a row, after a 1 that says that the episode has begun."""
+
+    def __init__(self, agent: TrainedAgent, actions: ActionKind) -> None:
+        super().__init__(agent, actions)
+        latent_size = agent.networks.encoder.latent_size
+        self.widths = [1, actions.size, latent_size, agent.config.model.memory_size]
+
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        *parts, memory = inputs
+        has_begun, action, latent, gru = memory.split(self.widths, 1)
+        carry = Carry(action, {"latent": latent, "gru": gru}, [])
+        obs = dict(zip(self.parts, parts, strict=True))
+        action, carry = self.policy.act(obs, carry, has_begun[:, 0] == 0)
+        row = [torch.ones_like(has_begun), action, carry.memory["latent"], carry.memory["gru"]]
+        return self.to_env(action), torch.cat(row, 1)
 
 
 def export(agent: TrainedAgent, path: Path) -> None:
@@ -65,13 +83,18 @@ def export(agent: TrainedAgent, path: Path) -> None:
         torch.zeros(2, *shape, dtype=torch.uint8 if name in spec.images else torch.float32)
         for name, shape in spec.parts.items()
     ]
+    graph = (RememberingGraph if config.remembers else ActingGraph)(agent, actions)
+    inputs, outputs = list(spec.parts) if len(example) > 1 else ["observation"], ["action"]
+    if isinstance(graph, RememberingGraph):
+        example.append(torch.zeros(2, sum(graph.widths)))
+        inputs, outputs = [*inputs, "memory"], [*outputs, "next_memory"]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            ActingGraph(agent, actions).eval(),
+            graph.eval(),
             (example,),
-            input_names=list(spec.parts) if len(example) > 1 else ["observation"],
-            output_names=["action"],
+            input_names=inputs,
+            output_names=outputs,
             dynamic_shapes=([{0: torch.export.Dim("batch")}] * len(example),),
             dynamo=True,
             verbose=False,

@@ -65,7 +65,8 @@ def _window_bytes(config: Config, spec: Spec) -> int:
     """What one more window adds to an update, measured on two tiny batches."""
 
     def measure(size: int) -> int:
-        tiny = replace(config, {"training.batch_size": size})
+        short = {"model.recall": min(config.model.recall, 2)}
+        tiny = replace(config, {"training.batch_size": size} | short)
         agent = build.build_agent(tiny, spec, Hardware(CPU, bf16=False, threads=1))
         batch = build.blank_batch(tiny, spec, CPU)
         held = {each.data_ptr(): each for each in pytree.tree_leaves(batch)}

@@ -25,6 +25,7 @@ def first_screen(config: Config, sources: Sources, hardware: Hardware, folder: R
     ]
     agent = "SAC" if envs else "offline SAC"
     agent += " with imagination" if config.imagination.enabled else ""
+    agent += f", remembering over {config.model.recall} steps" if config.remembers else ""
     agent += f", {len(envs)} environments" if envs and len(envs) > 1 else ""
     budgets = [f"{config.steps:,} {'env steps' if envs else 'updates'}"] if config.steps else []
     budgets += [f"{config.minutes:g} minutes"] if config.minutes else []

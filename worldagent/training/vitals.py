@@ -47,7 +47,8 @@ class Vitals:
             latent = networks.encoder.encode(
                 stack_observations([each[2] for each in self._samples])
             )
-            if isinstance(networks, ModelNetworks):
+            # The samples lack the history that remembering critics would need.
+            if isinstance(networks, ModelNetworks) and not networks.transition.recall:
                 valued = networks.critics(latent, networks.actor(latent).mode()).mean()
                 followed = [self._followed(*each[:2], discount) for each in self._samples]
                 values["eval/value"] = networks.reward_scale.undo(valued).item()

@@ -49,6 +49,8 @@ def search(source: TrainedAgent, config: Config, started: float) -> Path:
     if config.logdir:
         RunFolder(config.logdir).require_unused()
         source.require_outside(config.logdir)
+    if config.remembers:
+        raise UserError(f"{source.run} acts by model.recall, and a searched policy has no memory")
     check_episodes(config.eval.episodes)
     _check_memory(config)
     starts = replay_starts(source, config.seed) if config.search.scorer == "model" else None
@@ -112,7 +114,8 @@ class Search(Course):
             )
             latents = trials.latent
         policies.whiten_like(latents)
-        self._learner = HypernetworkLearner(self.head, latents, generator)
+        adversarial = config.search.adversarial_weight
+        self._learner = HypernetworkLearner(self.head, latents, generator, adversarial)
 
     @property
     def steps(self) -> int:

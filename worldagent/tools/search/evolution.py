@@ -7,7 +7,8 @@ from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from worldagent.agent.planner import fit_elites, select_elites
 from worldagent.config.schedule import value_at
@@ -24,6 +25,7 @@ DRAWS = 8
 MATCHED_ELITES = 16
 LATENTS = 32
 LEARNING_RATE = 3e-3
+DISCRIMINATOR_SIZE = 32
 
 
 class Scorer(Protocol):
@@ -90,8 +92,16 @@ class HypernetworkLearner:
     Were elites and draws paired at random, all draws would settle on the elites' mean.
     """
 
-    def __init__(self, head: SearchedHead, latents: Tensor, generator: torch.Generator) -> None:
+    def __init__(
+        self,
+        head: SearchedHead,
+        latents: Tensor,
+        generator: torch.Generator,
+        adversarial_weight: float = 0,
+    ) -> None:
         self._head = head
+        self._adversarial_weight = adversarial_weight
+        self._discriminator = Discriminator(len(head.mean))
         self._latents = latents
         self._generator = generator
         self._optimiser = torch.optim.Adam(
@@ -108,7 +118,34 @@ class HypernetworkLearner:
         errors = difference.square().mean((2, 3))  # [elites, draws]
         # The second term leaves no draw without an elite.
         loss = (errors.amin(1).mean() + errors.amin(0).mean()) / 2
+        total = loss
+        if self._adversarial_weight:
+            offsets = draws - head.mean
+            self._discriminator.learn(elites - head.mean, offsets.detach())
+            total = loss + self._adversarial_weight * self._discriminator.suspicion(offsets)
         self._optimiser.zero_grad()
-        loss.backward()
+        total.backward()
         self._optimiser.step()
         return loss.detach()
+
+
+class Discriminator:
+    """Tells the elites' weights from drawn ones, as in CEM-AH. Both are offsets from the mean."""
+
+    def __init__(self, size: int) -> None:
+        # With a LayerNorm it could not see the weights' size, and the draws would run away.
+        self._logit = nn.Sequential(
+            nn.Linear(size, DISCRIMINATOR_SIZE), nn.LeakyReLU(0.2), nn.Linear(DISCRIMINATOR_SIZE, 1)
+        )
+        self._optimiser = torch.optim.Adam(
+            self._logit.parameters(), LEARNING_RATE, (0.0, 0.99), fused=True
+        )
+
+    def suspicion(self, weights: Tensor) -> Tensor:
+        """The mean of -log(the chance that it takes each of `weights` [N, W] for an elite)."""
+        return softplus(-self._logit(weights)).mean()
+
+    def learn(self, elites: Tensor, draws: Tensor) -> None:
+        self._optimiser.zero_grad()
+        (self.suspicion(elites) + softplus(self._logit(draws)).mean()).backward()
+        self._optimiser.step()

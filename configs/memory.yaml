@@ -1,0 +1,5 @@
+# For tasks that the newest frames do not settle: a cue that disappears, lost frames, late effects.
+model:
+  recall: 32
+training:
+  batch_size: 192
