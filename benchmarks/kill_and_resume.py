@@ -18,6 +18,7 @@ from pathlib import Path
 import torch
 
 from worldagent import cli
+from worldagent.envs.opengl import choose_renderer
 from worldagent.runs import checkpoint
 from worldagent.runs.folder import RunFolder
 
@@ -25,9 +26,10 @@ DEBUG = Path(__file__).parents[1] / "configs" / "debug.yaml"
 FLAGS = """--domain cheetah --task run --envs 2 --steps 800 --time-limit 100 --eval.every 320
 --checkpoint.every 160 --log.every 8 --replay.capacity 256 --eval.video false"""
 NEW_RUN = [*FLAGS.split(), f"--config={DEBUG}"]
-# Forked from a process that has imported torch, a run starts several times as fast.
+# Forked from a process that has done the imports and the GL probe, a run starts much sooner.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["worldagent.api", "torch._dynamo"])
+CONTEXT.set_forkserver_preload(["__main__", "worldagent.api", "torch._dynamo", "scipy.interpolate"])
+choose_renderer()
 
 
 def train(run: Path, threads: int) -> None:
@@ -63,8 +65,8 @@ def kill(run: Path, threads: int, delay: float, *, during_a_save: bool) -> str |
     if process.exitcode == 0 or RunFolder(run).read_record().get("status") == "finished":
         return None
     if any(run.rglob("*.partial")):
-        return "writing a file"
-    return "training" if RunFolder(run).checkpoint.exists() else "before its first checkpoint"
+        return "while writing a file"
+    return "while training" if RunFolder(run).checkpoint.exists() else "before its first checkpoint"
 
 
 def check_same(run: RunFolder, unbroken: RunFolder) -> None:
@@ -93,6 +95,7 @@ def main() -> None:
             finish(run, threads)
             check_same(RunFolder(run), RunFolder(folder / f"unbroken{threads}"))
             moments[moment] += 1
+            print(f"{moments.total()} equal, the last killed {moment}", flush=True)
         shutil.rmtree(run)
     shutil.rmtree(folder)
     print(f"All {moments.total()} runs equal the unbroken one. They were killed: {dict(moments)}")

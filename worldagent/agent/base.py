@@ -92,6 +92,10 @@ class Agent(nn.Module, ABC):
         return metrics
 
     def run_stage(self, stage: str, batch: Batch | None, steps: int) -> dict[str, float]:
+        return self.conclude(stage, self.launch(stage, batch, steps))
+
+    def launch(self, stage: str, batch: Batch | None, steps: int) -> Metrics:
+        """On a GPU, this only queues the stage's work."""
         outside, now = self._random_state(), self.scheduled(steps)
         self._set_random_state(self._random[stage])
         try:
@@ -101,6 +105,10 @@ class Agent(nn.Module, ABC):
         finally:
             self._random[stage] = self._random_state()
             self._set_random_state(outside)
+        return measured | {"agent/learning_rate": now["learning_rate"]}
+
+    def conclude(self, stage: str, measured: Metrics) -> dict[str, float]:
+        """Wait for a launched stage, check it, and do what comes between updates."""
         metrics = dict(zip(measured, torch.stack(list(measured.values())).tolist(), strict=True))
         # A loss comes before all that its gradient spoils.
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
@@ -108,7 +116,7 @@ class Agent(nn.Module, ABC):
         for part, optimiser in self._unfrozen(self.trained).items():
             if stage_of(part) == stage:
                 optimiser.adapt(self.updates + 1)
-        return metrics | {"agent/learning_rate": now["learning_rate"].item()}
+        return metrics
 
     def track(self, batch: Batch) -> None:
         """Update the statistics that no gradient moves, which a compiled graph only reads."""
@@ -232,11 +240,11 @@ class Agent(nn.Module, ABC):
 class LatentSteps(NamedTuple):
     """All that the critics learn from: their target is `reward` + `discount` value(`later`)."""
 
-    latent: Tensor  # [B, Z]
+    latent: Tensor  # [B, Z], followed by the GRU's memory where the critics read it
     action: Tensor  # [B, A]
     reward: Tensor  # [B], discounted and summed over up to n agent steps
     discount: Tensor  # [B], over those steps; 0 where they end in a terminal state
-    later: Tensor  # [B, Z]
+    later: Tensor  # the same, after those steps
 
 
 class EncodedBatch(nn.Module):

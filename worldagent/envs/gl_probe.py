@@ -1,8 +1,15 @@
-"""Draws a frame as training does, and prints what drew it. It runs in a process of its own."""
+"""Draws a frame as training does, and prints what drew it. It runs in a process of its own.
 
+Given a CUDA device's number, it prints EGL's number for that GPU instead.
+"""
+
+import ctypes
 import importlib.util
 import os
+import sys
 from typing import Any
+
+EGL_CUDA_DEVICE_NV = 0x323A
 
 
 def lend_mujocos_context() -> None:
@@ -63,5 +70,20 @@ def _renderer_name() -> Any:
     return (GL.glGetString(GL.GL_RENDERER) or b"").decode(errors="replace")
 
 
-if __name__ == "__main__":
+def cuda_numbers() -> list[int | None]:
+    """Of each EGL device, as CUDA_VISIBLE_DEVICES counts. Only NVIDIA's driver answers."""
+    from mujoco.egl import egl_ext
+
+    answer = ctypes.c_ssize_t()
+    signature = ctypes.CFUNCTYPE(ctypes.c_uint, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+    query = signature(egl_ext.eglGetProcAddress("eglQueryDeviceAttribEXT"))
+    return [
+        answer.value if query(device, EGL_CUDA_DEVICE_NV, ctypes.byref(answer)) else None
+        for device in egl_ext.eglQueryDevicesEXT()
+    ]
+
+
+if __name__ == "__main__" and sys.argv[1:]:
+    print(cuda_numbers().index(int(sys.argv[1])))
+elif __name__ == "__main__":
     print(draw(lends_context=os.environ["MUJOCO_GL"] == "cgl"))

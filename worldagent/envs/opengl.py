@@ -43,6 +43,15 @@ def choose_renderer() -> str:
     return backend
 
 
+def render_on_gpu(cuda_number: int) -> None:
+    """Have EGL draw there, unless the user chose. Call it before MuJoCo is imported."""
+    is_open = os.environ.get("MUJOCO_GL", "").strip().lower() in ("", "egl")
+    if is_open and EGL_DEVICE not in os.environ:
+        found = _probe("egl", None, str(cuda_number))
+        if found and _drawn_by("egl", found) is not None:
+            os.environ[EGL_DEVICE] = found
+
+
 def describe_renderer() -> str:
     backend = choose_renderer()
     name = _drawn_by(backend, os.environ.get(EGL_DEVICE)) or ""
@@ -80,9 +89,13 @@ def _works(backend: str) -> bool:
 
 @cache
 def _drawn_by(backend: str, device: str | None) -> str | None:
+    return _probe(backend, device)
+
+
+def _probe(backend: str, device: str | None, *arguments: str) -> str | None:
     environment = {name: value for name, value in os.environ.items() if name != EGL_DEVICE}
     environment |= {"MUJOCO_GL": backend} | ({} if device is None else {EGL_DEVICE: device})
-    command = [sys.executable, "-P", gl_probe.__file__]
+    command = [sys.executable, "-P", gl_probe.__file__, *arguments]
     try:
         probe = subprocess.run(command, env=environment, capture_output=True, timeout=60)
     except subprocess.TimeoutExpired:

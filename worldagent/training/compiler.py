@@ -17,6 +17,7 @@ from worldagent import build, plugins
 from worldagent.agent.base import WORLD, Agent
 from worldagent.errors import RunError, first_line
 from worldagent.machine import find_cpp_compiler
+from worldagent.training.gpu import Kernel, as_cuda_graph
 from worldagent.types import Batch, Metrics, Spec, Tensors
 
 OPTIONS = {
@@ -55,11 +56,14 @@ def _compile(agent: Agent, example: Batch | None) -> Callable[[Batch | None, Ten
         raise
     loader.run(inputs)  # On copies: a library that was built wrongly may fail only when it runs.
     state = {name: each.detach() for name, each in _state(agent).items()}
+    run: Kernel = loader.run
+    if agent.device.type == "cuda":
+        run = as_cuda_graph(run, [*state.values(), *inputs[len(state) :]])
 
     def stage(batch: Batch | None, now: Tensors) -> Metrics:
         if batch:  # An encoder's `track` may have put new tensors in its buffers' places.
             state.update(agent.learning.encoder.named_buffers("learning.encoder"))
-        (values,) = loader.run([*state.values(), *pytree.tree_leaves((batch or (), now))])
+        (values,) = run([*state.values(), *pytree.tree_leaves((batch or (), now))])
         return dict(zip(names, values, strict=True))
 
     return stage

@@ -18,6 +18,7 @@ from worldagent.data.surveys import recent_windows, reward_size
 from worldagent.runs import checkpoint
 from worldagent.runs.checkpoint import Checkpoint
 from worldagent.runs.folder import RunFolder
+from worldagent.training.gpu import QueuedAgent
 from worldagent.training.rollout import Collector, info_means, logged_info
 from worldagent.types import Learner, Spec, StateDict
 
@@ -148,14 +149,20 @@ class Online(Offline):
         return self.collector.make_way()
 
     def advance(self) -> list[StateDict]:
-        ended, counts = self.collector.step(), self.collector.counts
-        while self.agent.updates < self._updates_due() + self._updates_ahead:
-            self.learn()
+        collector, counts = self.collector, self.collector.counts
+        # A GPU works off its queue while the environments step. The first batch needs that step.
+        overlaps = isinstance(self.agent, QueuedAgent) and self.agent.updates
+        ended = collector.step(self._learn_what_is_due) if overlaps else collector.step()
+        self._learn_what_is_due()
         return [
             {"train/return": each.earned, "train/physics_errors": counts.physics_errors}
             | logged_info("train", info_means([each]))
             for each in ended
         ]
+
+    def _learn_what_is_due(self) -> None:
+        while self.agent.updates < self._updates_due() + self._updates_ahead:
+            self.learn()
 
     def _updates_due(self) -> int:
         learning_steps = self.collector.counts.agent_steps - self._random_agent_steps

@@ -1,7 +1,7 @@
 """Collecting experience into replay, and the tally of each episode."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -112,8 +112,11 @@ class Collector:
             self._episodes = [None] * len(self._envs)
         return True
 
-    def step(self) -> list[Tally]:
-        """Take one agent step in every environment. Gives the episodes that end."""
+    def step(self, when_chosen: Callable[[], None] = lambda: None) -> list[Tally]:
+        """Take one agent step in every environment. Gives the episodes that end.
+
+        `when_chosen` is called once the step is counted, and before the environments take it.
+        """
         envs, counts = self._envs, self.counts
         is_first = [episode is None for episode in self._episodes]
         episodes = {
@@ -124,9 +127,10 @@ class Collector:
         actions, self._carry = act_on_arrays(
             self._explorer(), envs.observation(), self._carry, is_first
         )
+        counts.agent_steps += len(episodes)
+        when_chosen()
         ended = []
         for index, outcome in envs.step({index: actions[index] for index in episodes}).items():
-            counts.agent_steps += 1
             counts.env_steps += outcome.env_steps
             counts.physics_errors += outcome.physics_errors
             if not outcome.physics_errors:  # What a diverged step shows is not worth keeping.

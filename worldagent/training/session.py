@@ -17,6 +17,7 @@ from worldagent.config.settings import Settings, differences, labelled, validate
 from worldagent.data.surveys import held_out_rows
 from worldagent.envs.gymnasium_envs import EnvFunction, OwnEnv
 from worldagent.envs.make import announce_import
+from worldagent.envs.opengl import render_on_gpu
 from worldagent.errors import UserError, notify
 from worldagent.machine import choose_hardware, find_cpp_compiler, keep_freed_memory, torch_threads
 from worldagent.nets.networks import Networks
@@ -29,12 +30,15 @@ from worldagent.training.background import BackgroundAgent
 from worldagent.training.compiler import compile_stages
 from worldagent.training.courses import Offline, Online
 from worldagent.training.evaluation import Evaluator, Judge, check_episodes
+from worldagent.training.gpu import QueuedAgent
 from worldagent.training.held_out import HeldOutJudge
 from worldagent.training.loop import Callback, Loop
 from worldagent.training.overview import first_screen
 from worldagent.training.progress import Progress, StopRequest
 from worldagent.training.rollout import Collector
 from worldagent.training.sources import Sources, settle
+
+AnyAgent = Agent | BackgroundAgent | QueuedAgent
 
 
 def start(
@@ -47,6 +51,7 @@ def start(
     """Train in a new folder, which is made only once the settings and `flags` are known to work."""
     if config.logdir:
         RunFolder(config.logdir).require_unused()
+    _render_where_it_learns(config)
     with ExitStack() as resources:
         config, first = settle(config, resources, env_fn)
         check_flags_act([config], flags or {})
@@ -74,6 +79,7 @@ def resume(
     if changes.keys() & {"steps", "minutes"}:
         changes = labelled({"steps": None, "minutes": None}, "budget") | changes
     config = resolve(validate(changes, stored))
+    _render_where_it_learns(config)
     with ExitStack() as resources:
         resources.enter_context(folder.locked())
         saved = checkpoint.load(folder.checkpoint) if folder.checkpoint.exists() else None
@@ -92,6 +98,11 @@ def resume(
         announce_import(config)
         Session(config, env_fn, None, saved, started, resources).run(folder, callback)
     return folder.path
+
+
+def _render_where_it_learns(config: Config) -> None:
+    if (device := choose_hardware(config).device).type == "cuda":
+        render_on_gpu(device.index or 0)
 
 
 class Session:
@@ -141,7 +152,7 @@ class Session:
                 folder.update_record(compiled=False)
             loop.run(partial(self._compile, agent, folder) if self._can_compile() else None)
 
-    def _open_agent(self) -> Agent | BackgroundAgent:
+    def _open_agent(self) -> AnyAgent:
         config, sources, hardware = self.config, self.sources, self.hardware
         # Another process cannot import a class that the running script or notebook defines.
         importable = "__main__" not in plugins.modules_of(plugins.learned_classes(config))
@@ -151,7 +162,8 @@ class Session:
             background = BackgroundAgent(config, sources.spec, learner_hardware, sources.initial)
             return self._resources.enter_context(closing(background))
         self._resources.enter_context(torch_threads(hardware.threads))
-        return build.build_agent(config, sources.spec, hardware, sources.initial)
+        agent = build.build_agent(config, sources.spec, hardware, sources.initial)
+        return agent if hardware.device.type == "cpu" else QueuedAgent(agent)
 
     def _can_compile(self) -> bool:
         if self.config.runtime.compile and find_cpp_compiler() is None:
@@ -159,11 +171,12 @@ class Session:
             return False
         return self.config.runtime.compile
 
-    def _compile(self, agent: Agent | BackgroundAgent, folder: RunFolder) -> None:
+    def _compile(self, agent: AnyAgent, folder: RunFolder) -> None:
         notify("Compiling the update, which takes about a minute the first time.")
         if isinstance(agent, BackgroundAgent):
             cause = agent.compile()
         else:
+            agent = agent.finished() if isinstance(agent, QueuedAgent) else agent
             cause = compile_stages(agent, self.sources.spec, *agent.stages)
         if cause:
             notify(
@@ -171,7 +184,7 @@ class Session:
             )
         folder.update_record(compiled=not cause)
 
-    def _course(self, agent: Agent | BackgroundAgent, folder: RunFolder) -> Offline:
+    def _course(self, agent: AnyAgent, folder: RunFolder) -> Offline:
         config, sources = self.config, self.sources
         sampler = build.build_sampler(config, sources.replay, self.hardware.device)
         if sources.envs is None:
