@@ -38,7 +38,7 @@ def sequences(lengths, capacity, recall, size):
 @given(
     lengths=st.lists(st.integers(1, 30), min_size=1, max_size=8),
     capacity=st.integers(20, 200),
-    recall=st.sampled_from([1, 2, 8, 16]),
+    recall=st.sampled_from([2, 7, 8, 16]),
 )
 def test_a_sequence_is_consecutive_steps_and_holds_each_later_one(lengths, capacity, recall):
     batch = sequences(lengths, capacity, recall, size=64)
@@ -58,16 +58,16 @@ def test_long_episodes_give_mostly_whole_sequences():
 
 
 def test_the_policy_carries_the_memory_that_training_computes():
-    model = build.build_networks(tiny(model__recall=8), PIXELS, CPU.device).transition
+    model = build.build_networks(tiny(model__recall=5), PIXELS, CPU.device).transition
     latents, actions = torch.randn(8, 8), torch.randn(8, 2)
-    follows = torch.tensor([0.0, 1, 1, 1, 0, 1, 1, 1])
+    follows = torch.tensor([0.0, 1, 1, 0, 1, 0, 1, 1])
     before, after = model.remember(latents, actions, follows)
     carry = Carry.start([0], PIXELS.actions)
     for time in range(8):
         state, carry = recalled(model, latents[time, None], carry, follows[time, None] == 0)
         torch.testing.assert_close(state.memory[0][0], before[time])
         carry = carry._replace(action=actions[time, None])
-    assert not before[4].any() and torch.equal(before[5], after[4]) and before[5].any()
+    assert not before[3].any() and torch.equal(before[4], after[3]) and before[4].any()
 
 
 def test_the_critics_loss_trains_the_gru():
@@ -122,7 +122,7 @@ def test_the_exported_graph_carries_what_the_loaded_policy_does(cli):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"model__recall": 5}, "not a multiple of model.recall"),
+        ({"model__recall": 1}, "2 or more"),
         ({"model__recall": 4, "model__warmup": 2}, "does not go with model.warmup"),
         ({"model__recall": 4, "model__weight": 0}, "model.weight 0"),
     ],

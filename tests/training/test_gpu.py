@@ -3,6 +3,7 @@
 import contextlib
 import os
 import runpy
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +16,7 @@ from worldagent import build
 from worldagent.envs import gl_probe, opengl
 from worldagent.errors import RunError
 from worldagent.training import session
-from worldagent.training.gpu import QueuedAgent, as_cuda_graph
+from worldagent.training.gpu import CudaGraph, QueuedAgent
 
 
 def test_a_queued_agent_learns_the_same_and_reports_one_update_later():
@@ -65,9 +66,12 @@ def test_a_graph_gets_new_inputs_in_its_own_memory_and_gives_outputs_that_last(m
     total, fixed, output = torch.zeros(2), torch.zeros(2), torch.zeros(2)
     graph = SimpleNamespace(replay=lambda: output.copy_(total.add_(fixed)))
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: graph)
-    for name in ("device", "graph", "Stream"):
+    for name in ("stream", "graph", "Stream"):
         monkeypatch.setattr(torch.cuda, name, lambda *_, **__: contextlib.nullcontext())
-    run = as_cuda_graph(lambda _: [output], [total, fixed])
+    kernels = [lambda _: [output]]
+    library = weakref.ref(kernels[0])
+    run = CudaGraph(kernels.pop(), [total, fixed])
+    assert library()
     results = [run([total, torch.full([2], value)])[0] for value in (1.0, 10.0)]
     assert [each.tolist() for each in results] == [[1, 1], [11, 11]]
 

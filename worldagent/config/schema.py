@@ -475,13 +475,13 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_recall(self) -> Self:
-        model, size = self.model, self.training.batch_size
+        model = self.model
         if self.remembers and (model.warmup or model.coarse_stride > 1 or not model.weight):
             raise ValueError(
                 "model.recall does not go with model.warmup, model.coarse_stride or model.weight 0"
             )
-        if self.remembers and size % model.recall:
-            raise ValueError(f"training.batch_size is {size}, not a multiple of model.recall")
+        if model.recall == 1:
+            raise ValueError("model.recall must be 0, or 2 or more: one step has no past")
         return self
 
     @model_validator(mode="wrap")

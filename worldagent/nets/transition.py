@@ -73,12 +73,14 @@ class TransitionModel(nn.Module):
 
     def remember(self, latent: Tensor, action: Tensor, follows: Tensor) -> tuple[Tensor, Tensor]:
         """The memory [B, M] before and after each row, where each `recall` rows are a sequence."""
-        sequences = (
-            each.unflatten(0, (-1, self.recall)).transpose(0, 1)
-            for each in (torch.cat([latent, action], -1), follows)
+        rows = torch.column_stack([latent, action, follows])
+        padded = functional.pad(rows, (0, 0, 0, -len(rows) % self.recall))
+        sequences = padded.unflatten(0, (-1, self.recall)).transpose(0, 1)
+        before, after = (
+            each.transpose(0, 1).flatten(0, 1)[: len(rows)]
+            for each in self.core.remember(sequences[..., :-1], sequences[..., -1])
         )
-        before, after = self.core.remember(*sequences)
-        return before.transpose(0, 1).flatten(0, 1), after.transpose(0, 1).flatten(0, 1)
+        return before, after
 
     def observe(self, latents: Tensor, actions: Tensor, valid: Tensor | None = None) -> LatentState:
         """Carry the GRU over real steps. Those that `valid` [T, B] rules out leave no trace."""

@@ -15,9 +15,9 @@ from torch.utils import _pytree as pytree
 
 from worldagent import build, plugins
 from worldagent.agent.base import WORLD, Agent
-from worldagent.errors import RunError, first_line
+from worldagent.errors import RunError, first_line, notify
 from worldagent.machine import find_cpp_compiler
-from worldagent.training.gpu import Kernel, as_cuda_graph
+from worldagent.training.gpu import CudaGraph, Kernel
 from worldagent.types import Batch, Metrics, Spec, Tensors
 
 OPTIONS = {
@@ -58,7 +58,10 @@ def _compile(agent: Agent, example: Batch | None) -> Callable[[Batch | None, Ten
     state = {name: each.detach() for name, each in _state(agent).items()}
     run: Kernel = loader.run
     if agent.device.type == "cuda":
-        run = as_cuda_graph(run, [*state.values(), *inputs[len(state) :]])
+        try:
+            run = CudaGraph(run, [*state.values(), *inputs[len(state) :]])
+        except RuntimeError as error:
+            notify(f"A stage runs without a CUDA graph, and more slowly: {first_line(error)}")
 
     def stage(batch: Batch | None, now: Tensors) -> Metrics:
         if batch:  # An encoder's `track` may have put new tensors in its buffers' places.

@@ -150,10 +150,12 @@ class Online(Offline):
 
     def advance(self) -> list[StateDict]:
         collector, counts = self.collector, self.collector.counts
-        # A GPU works off its queue while the environments step. The first batch needs that step.
-        overlaps = isinstance(self.agent, QueuedAgent) and self.agent.updates
-        ended = collector.step(self._learn_what_is_due) if overlaps else collector.step()
-        self._learn_what_is_due()
+        if isinstance(self.agent, QueuedAgent) and self.agent.updates:
+            self.agent.finished()  # No weights act unchecked. Acting would wait for them anyway.
+            ended = collector.step(self._learn_what_is_due)  # A GPU learns while the envs step.
+        else:
+            ended = collector.step()
+            self._learn_what_is_due()
         return [
             {"train/return": each.earned, "train/physics_errors": counts.physics_errors}
             | logged_info("train", info_means([each]))

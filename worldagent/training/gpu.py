@@ -60,20 +60,23 @@ class QueuedAgent:
         self._metrics = state.get("queued_metrics", {})
 
 
-def as_cuda_graph(kernel: Kernel, captured: list[Tensor]) -> Kernel:
-    """One launch in place of hundreds. `kernel` must have run before; capturing runs nothing.
+class CudaGraph:
+    """A Kernel as one launch in place of hundreds. It must have run before; capturing runs nothing.
 
     A graph works on the memory of `captured`, so inputs that lie elsewhere are copied there.
     """
-    graph, device = torch.cuda.CUDAGraph(), captured[0].device
-    with torch.cuda.device(device), torch.cuda.graph(graph, stream=torch.cuda.Stream(device)):
-        outputs = kernel(captured)
 
-    def replay(inputs: list[Tensor]) -> list[Tensor]:
-        for fixed, given in zip(captured, inputs, strict=True):
+    def __init__(self, kernel: Kernel, captured: list[Tensor]) -> None:
+        self._kernel = kernel  # A library that is dropped unloads the code that the graph calls.
+        self._captured, self._graph = captured, torch.cuda.CUDAGraph()
+        side = torch.cuda.Stream(captured[0].device)
+        # A capture that fails does not itself put the former stream back.
+        with torch.cuda.stream(side), torch.cuda.graph(self._graph, stream=side):
+            self._outputs = kernel(captured)
+
+    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+        for fixed, given in zip(self._captured, inputs, strict=True):
             if fixed.data_ptr() != given.data_ptr():
                 fixed.copy_(given)
-        graph.replay()
-        return [each.clone() for each in outputs]
-
-    return replay
+        self._graph.replay()
+        return [each.clone() for each in self._outputs]
