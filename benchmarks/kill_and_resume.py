@@ -1,10 +1,11 @@
 """Kills runs with SIGKILL at random moments, half of them during a save, and resumes them.
 
 The final weights, the best weights and the logged rows must equal those of a run that was left
-alone. Every tenth run has a learner process of its own. It needs Linux or macOS.
+alone. Every tenth run has a learner process of its own. It needs Linux.
 """
 
 import argparse
+import importlib
 import multiprocessing
 import os
 import random
@@ -27,9 +28,7 @@ FLAGS = """--domain cheetah --task run --envs 2 --steps 800 --time-limit 100 --e
 --checkpoint.every 160 --log.every 8 --replay.capacity 256 --eval.video false"""
 NEW_RUN = [*FLAGS.split(), f"--config={DEBUG}"]
 # Forked from a process that has done the imports and the GL probe, a run starts much sooner.
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["__main__", "worldagent.api", "torch._dynamo", "scipy.interpolate"])
-choose_renderer()
+CONTEXT = multiprocessing.get_context("fork")
 
 
 def train(run: Path, threads: int) -> None:
@@ -86,7 +85,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="Of the moments.")
     args = parser.parse_args()
     chance, moments, folder = random.Random(args.seed), Counter[str](), Path(tempfile.mkdtemp())
-    finish(folder / "first", 1)  # It also waits for the imports.
+    torch.set_num_threads(1)  # A pool of threads does not survive a fork.
+    choose_renderer()
+    for module in ("worldagent.api", "torch._dynamo", "scipy.interpolate"):
+        importlib.import_module(module)
     seconds = {threads: finish(folder / f"unbroken{threads}", threads) for threads in (1, 2)}
     while moments.total() < args.runs:
         run, threads = folder / "killed", 2 if moments.total() % 10 == 9 else 1
