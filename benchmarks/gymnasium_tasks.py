@@ -1,4 +1,4 @@
-"""Seconds to a threshold on four Gymnasium tasks from states, beside Stable-Baselines3.
+"""Seconds to a threshold on Gymnasium tasks: four from states beside Stable-Baselines3, one alone.
 
 Run it on an idle machine. It needs the `benchmarks` extra. Each run is a fresh process, and its
 time counts from its start, with all evaluations. A run has reached the threshold when the mean
@@ -23,6 +23,7 @@ class Task(NamedTuple):
     minutes: float  # after which a run has failed
     eval_every: int
     rivals: dict[str, dict[str, Any]]
+    observation: str = "state"
 
 
 def _falling(start: float) -> Any:
@@ -58,6 +59,7 @@ TASKS = {
         },
     }),
     "Hopper-v5": Task(2500, 20, 10_000, {"SAC": {"steps": 1_000_000, "learning_starts": 10_000}}),
+    "CartPole-v1/pixels": Task(400, 10, 20_000, {}, "pixels"),
 }  # fmt: skip
 
 
@@ -73,9 +75,11 @@ def ours(env: str, seed: int) -> None:
         return False
 
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"env": env, "observation": "state", "seed": seed, "logdir": Path(folder)}
+        settings = {"env": env.partition("/")[0], "observation": task.observation}
+        run = {"seed": seed, "logdir": Path(folder)}
         watch = {"eval": {"every": task.eval_every, "episodes": EPISODES, "video": False}}
-        worldagent.train(worldagent.Config.model_validate(settings | watch), callback=goes_on)
+        config = worldagent.Config.model_validate(settings | run | watch)
+        worldagent.train(config, callback=goes_on)
 
 
 def theirs(env: str, seed: int, algorithm: str) -> None:
