@@ -15,6 +15,7 @@ from worldagent.config.schema import Config
 from worldagent.nets.actor_critic import TwinCritics
 from worldagent.nets.encoders import Encoder, StateEncoder
 from worldagent.nets.networks import ModelNetworks
+from worldagent.nets.transition import TransitionModel
 from worldagent.types import STATE, LatentState
 
 
@@ -48,8 +49,9 @@ class LinearCritics(nn.Module):
 
 
 def on_paper():
+    model = TransitionModel(1, 2, Config().model, normalised=False)
     networks = ModelNetworks(
-        Encoder({}, {STATE: StateEncoder(1)}), nn.Identity(), FixedActor(), LinearCritics()
+        Encoder({}, {STATE: StateEncoder(1)}), model, FixedActor(), LinearCritics()
     )
     networks.reward_scale.magnitude.fill_(8)
     sac = ActorCritic(Config(), spec_of((1,), action_size=2), networks, {}, bf16=False)

@@ -40,6 +40,7 @@ def test_the_graph_acts_as_the_actor_does_in_the_envs_own_units(cli, network):
     run = worldagent.train(tiny(action_repeat=2, steps=200, **quickly), OwnUnits)
     assert cli("export", run / "checkpoint.pt", "--out", "out/policy.onnx")[0] == 0
     obs = np.random.default_rng(0).integers(256, size=(5, 3, 16, 16, 3), dtype=np.uint8)
+    obs //= np.uint8([1, 2, 4, 8, 32]).reshape(5, 1, 1, 1, 1)  # Pooled, all noise looks alike.
     np.save("obs.npy", obs)
     output = subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH])
     (batch, single), facts = json.loads(output)
