@@ -58,6 +58,30 @@ def test_each_kind_acts_alone_and_moves_only_if_dynamic(kind):
     assert not np.array_equal(dynamic[0], dynamic[-1])
 
 
+def test_the_background_stands_upright_on_the_sky_and_turns_with_the_camera():
+    """Green lies above red, and the picture stands still."""
+    picture = np.zeros((32, 32, 3), np.uint8)
+    picture[:12, :, 1] = picture[12:, :, 0] = 255
+    for name in "ab":
+        Path("clips", name).mkdir(parents=True)
+        Image.fromarray(picture).save(f"clips/{name}/0.png")
+
+    def green(kinds, seed):
+        frames, _ = episode("cheetah-run", seed=seed, kinds=kinds, backgrounds="clips")
+        return (frames[0, ..., 1] > 200) & (frames[0, ..., 0] < 50)
+
+    fixed = green(["background"], 0)
+    assert fixed[0].all() and not fixed[16:].any()
+    assert np.array_equal(fixed, green(["background"], 1))
+    turned = [green(["background", "camera"], seed).sum() for seed in range(4)]
+    assert np.ptp(turned) > 64
+
+
+def test_videos_are_read_without_a_warning(caplog):
+    write_video(Path("clip.mp4"), [np.zeros((20, 30, 3), np.uint8)] * 3, 10)
+    assert read_clip(Path("clip.mp4"), 16).shape == (3, 16, 16, 3) and not caplog.records
+
+
 def test_a_seed_decides_the_distractions():
     assert np.array_equal(episode(seed=1)[0], episode(seed=1)[0])
     corners = [episode(seed=seed, kinds=["background"])[0][0, 0, 0] for seed in (1, 2)]
@@ -182,7 +206,7 @@ def test_eval_films_saliency_beside_the_episode(cli):
 
 def test_probes_get_the_background_that_is_shown():
     config = Config(
-        domain="reacher", task="easy", distract="hard", distraction={"kinds": "background"}
+        domain="cheetah", task="run", distract="hard", distraction={"kinds": "background"}
     )
     with closing(make_env(config)) as env:
         for seed in (0, 1):

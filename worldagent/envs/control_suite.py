@@ -149,7 +149,9 @@ class ControlSuiteEnv(gymnasium.Env[None, np.ndarray]):
                 positions.append(values)
         truth = {"positions": np.concatenate(positions), "velocities": data.qvel.copy()}
         if self._distractions and self._distractions.backgrounds:
-            truth["background"] = resize(self._distractions.background, THUMBNAIL_SIZE).ravel()
+            sky = self._distractions.background[:, ::-1]  # as from inside the cube
+            seen = slice(len(sky) // 3, -(len(sky) // 3))  # by a camera that faces it
+            truth["background"] = resize(sky[seen, seen], THUMBNAIL_SIZE).ravel()
         return truth
 
     def read(self, picture: Picture | None, _: None) -> Observation:
@@ -163,10 +165,7 @@ class ControlSuiteEnv(gymnasium.Env[None, np.ndarray]):
                 raise UserError(
                     f"pixels.camera is {self._camera_id}, but this task has 0 to {count - 1}"
                 )
-            backgrounds = bool(self._distractions and self._distractions.backgrounds)
-            host._cameras[picture] = Camera(
-                host.physics, self._camera_id, picture, backgrounds=backgrounds
-            )
+            host._cameras[picture] = Camera(host.physics, self._camera_id, picture)
         return host._cameras[picture].render(self.physics, self._distractions)
 
     def render(self) -> Any:
@@ -185,9 +184,7 @@ class Camera:
     Each camera has its own buffers and quality, so a video never disturbs the observations.
     """
 
-    def __init__(
-        self, physics: Any, camera_id: int, picture: Picture, *, backgrounds: bool
-    ) -> None:
+    def __init__(self, physics: Any, camera_id: int, picture: Picture) -> None:
         self._size = picture.size
         self._gl = physics.contexts.gl
         self._context = _make_context(physics, picture)
@@ -196,11 +193,6 @@ class Camera:
         if picture.plain:
             self._scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False
             self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
-        self._depth = None
-        if backgrounds:
-            self._depth = np.empty((picture.size, picture.size), np.float32)
-            self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
-            self._scene.flags[mujoco.mjtRndFlag.mjRND_HAZE] = False
         self._options = wrapper.MjvOption()
         self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
@@ -218,10 +210,17 @@ class Camera:
         if distractions:
             distractions.move_camera(self._scene, subject=data.subtree_com[0])
         with self._gl.make_current() as gl:
+            if distractions and distractions.backgrounds:
+                gl.call(self._paint_sky, model, distractions.background)
             frame: np.ndarray = gl.call(self._draw, model)
-        if distractions and self._depth is not None:
-            return distractions.add_background(frame, uncovered=self._depth[::-1] == 1)
         return frame
+
+    def _paint_sky(self, model: Any, picture: np.ndarray) -> None:
+        """A square texture shows on all six faces. The suite's own sky has room for it."""
+        sky = model.tex_type.tolist().index(mujoco.mjtTexture.mjTEXTURE_SKYBOX)
+        model.tex_height[sky] = model.tex_width[sky] = len(picture)
+        model.tex_data[model.tex_adr[sky] :][: picture.size] = picture.ravel()
+        mujoco.mjr_uploadTexture(model, self._context.ptr, sky)
 
     def _draw(self, model: Any) -> np.ndarray:
         if model.nhfield and not np.array_equal(model.hfield_data, self._terrain):  # type: ignore[arg-type]
@@ -231,7 +230,7 @@ class Camera:
         frame = np.empty((self._size, self._size, 3), np.uint8)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context.ptr)
         mujoco.mjr_render(self._viewport, self._scene, self._context.ptr)
-        mujoco.mjr_readPixels(frame, self._depth, self._viewport, self._context.ptr)
+        mujoco.mjr_readPixels(frame, None, self._viewport, self._context.ptr)
         return frame[::-1]
 
     def close(self) -> None:

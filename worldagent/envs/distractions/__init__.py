@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from worldagent.config.resolve import render_size
 from worldagent.config.schema import Config
 from worldagent.envs.distractions.backgrounds import Backgrounds
-from worldagent.envs.environments import resize
 from worldagent.seeds import derive_seed
 
 STRENGTHS = {"easy": 0.1, "medium": 0.2, "hard": 0.3}
 CLIP_COUNTS = {"easy": 4, "medium": 8, "hard": None}
 FLOOR_OPACITIES = {"cheetah": 1.0, "walker": 1.0, "reacher": 0.0}
 FLOOR_MATERIAL = "grid"
+# A clip fills each face of the sky's cube, and a camera sees about a third of its side.
+SKY_MAGNIFICATION = 3
 LOWEST_ELEVATION = 0.02  # radians; any lower, the camera may sink into the floor
 VERTICAL = np.array([0.0, 0.0, 1.0])
 
@@ -80,7 +80,7 @@ def _rotation(axis: np.ndarray, angle: float) -> np.ndarray:
 def backgrounds_for(config: Config, *, held_out: bool) -> Backgrounds | None:
     if "background" not in config.distraction.kinds:
         return None
-    count, size = CLIP_COUNTS[config.distract], render_size(config)
+    count, size = CLIP_COUNTS[config.distract], SKY_MAGNIFICATION * config.pixels.size
     return Backgrounds(config.distraction.backgrounds, count, size, held_out=held_out)
 
 
@@ -142,14 +142,3 @@ class Distractions:
         clip = self._clip
         last = len(clip) - 1
         return np.asarray(clip[abs(self._time % max(1, 2 * last) - last)])  # back, then forth
-
-    def add_background(self, frame: np.ndarray, uncovered: np.ndarray) -> np.ndarray:
-        """`frame` was drawn over black. `uncovered` [H, W] is where nothing opaque was drawn."""
-        picture = self.background
-        if picture.shape != frame.shape:
-            picture = resize(picture, len(frame))
-        if 0 < self._floor_opacity < 1:
-            floor = (frame[..., 0] | frame[..., 1] | frame[..., 2]) > 0
-            shows = np.where(floor, np.float32(1 - self._floor_opacity), np.float32(1))
-            picture = np.minimum(frame + shows[..., None] * picture, 255).astype(np.uint8)
-        return np.where(uncovered.repeat(3, 1).reshape(frame.shape), picture, frame)

@@ -1,5 +1,6 @@
 """The clips that environments may show: a folder's, or drifting textures behind moving shapes."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -26,6 +27,9 @@ VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm"}
 IMAGES = {".bmp", ".jpeg", ".jpg", ".png", ".webp"}
 MAX_FRAMES = 200
 HELD_OUT_EVERY = 4
+
+# It warns of each video that is read at another size than its own.
+logging.getLogger("imageio_ffmpeg").setLevel(logging.ERROR)
 
 
 class Backgrounds:
