@@ -18,11 +18,13 @@ from worldagent.agent.imitation import Imitator
 from worldagent.agent.planner import Planner, PlanningPolicy
 from worldagent.agent.policies import ActorPolicy, HeadPolicy
 from worldagent.agent.update import ActorCritic, ClubLoss, PastActionLoss
+from worldagent.agent.view_club import ViewClubLoss
 from worldagent.config.resolve import largest_discount
 from worldagent.config.schema import POLICIES, AugmentConfig, Config
 from worldagent.data.augmentations import augment
 from worldagent.data.replay import BatchShape, RecentRows, Replay, RowDrawer, Sampler
 from worldagent.data.surveys import KeptRows, RankedRows
+from worldagent.data.views import TwoViewSampler
 from worldagent.errors import UserError
 from worldagent.machine import Hardware
 from worldagent.nets.actor_critic import MAX_REWARD, Actor, TwinCritics
@@ -137,6 +139,8 @@ def _latent_losses(config: Config, spec: Spec) -> dict[str, Callable[..., Latent
     if not spec.images:  # No gradient would reach a latent of states alone.
         return {}
     losses: dict[str, Callable[..., LatentLoss]] = {"club": ClubLoss}
+    if config.augment.overlay:
+        losses["view_club"] = ViewClubLoss
     if spec.stack > 1 and config.encoder.past_action_weight:
         losses["past_action"] = PastActionLoss
     if config.data and not config.imitates and config.pinned.next_action_weight:
@@ -183,7 +187,10 @@ def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampl
         shape = dataclasses.replace(shape, full_horizon_share=0)
         draw = RankedRows(replay, bias) if (bias := config.offline.return_bias) else None
     changes = partial(augment, config=config.augment) if config.augment != AugmentConfig() else None
-    return Sampler(replay, shape, derive_seed(config.seed, "sampler"), device, changes, draw)
+    arguments = (replay, shape, derive_seed(config.seed, "sampler"), device, changes, draw)
+    if config.augment.overlay:
+        return TwoViewSampler(*arguments, count=config.second_views, share=config.augment.overlay)
+    return Sampler(*arguments)
 
 
 def blank_batch(config: Config, spec: Spec, device: torch.device) -> Batch:

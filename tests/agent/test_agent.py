@@ -207,6 +207,7 @@ def test_a_resumed_run_switches_to_the_compiled_update_where_a_whole_one_does(st
 OTHER_ENCODERS = [
     {"encoder__network": "resnet", "imagination__weight": 0.5},
     {"encoder__network": "palette"},
+    {"augment__overlay": 0.5},
     {"encoder__network": "lip", "model__contrastive_weight": 0.1, "model__permuted": True},
     {"encoder__network": "plain", "envs": 4},
     {

@@ -20,6 +20,7 @@ TUNABLE = (
     "encoder.critic_gradient", "encoder.past_action_weight", "model.weight", "model.horizon",
     "sac.discount", "sac.n_step", "sac.target_entropy", "imagination.", "offline.", "planner.",
     "diffusion.execute", "transfer.freeze", "model.contrastive_weight", "model.permuted",
+    "encoder.view_club_weight",
 )  # fmt: skip
 
 Changes = dict[str, tuple[Any, Any]]

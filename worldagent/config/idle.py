@@ -68,6 +68,7 @@ def _why_idle(config: Config, name: str) -> str | None:
             ("model.permuted",),
             "without model.contrastive_weight and a model.horizon of 2 or more",
         ),
+        (not config.augment.overlay, ("encoder.view_club_weight",), "without augment.overlay"),
         (config.distract == "none", ("distraction.",), "without --distract"),
         (
             "background" not in config.distraction.kinds,

@@ -90,6 +90,9 @@ class AugmentConfig(Section):
     """Std of a random factor on the brightness."""
     quadrant_shuffle: Fraction = 0.0
     """Chance that a stack's four quadrants are shuffled."""
+    overlay: Annotated[float, Field(ge=0, le=0.9)] = 0.0
+    """Largest share of a random picture in a second view. A third of each batch is then the second
+    view of another third."""
 
 
 class ReplayConfig(Section):
@@ -148,6 +151,8 @@ class EncoderConfig(Section):
     """Size of the latent."""
     club_weight: FractionSchedule = 1e-6
     """Weight of the CLUB bound. Takes a schedule."""
+    view_club_weight: FractionSchedule = 3e-4
+    """Weight of the CLUB bound between the two views of augment.overlay. Takes a schedule."""
     past_action_weight: Weight = 3.0
     """Weight of predicting the actions between the stacked frames."""
     critic_gradient: Fraction = 1.0
@@ -443,6 +448,11 @@ class Config(Section):
     def remembers(self) -> bool:
         return bool(self.model.recall) and not self.imitates
 
+    @property
+    def second_views(self) -> int:
+        """A batch's last rows, which repeat its first under an overlay."""
+        return max(1, self.training.batch_size // 3) if self.augment.overlay else 0
+
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
         if self.env and (self.domain or self.task):
@@ -480,6 +490,8 @@ class Config(Section):
             raise ValueError(
                 "model.recall does not go with model.warmup, model.coarse_stride or model.weight 0"
             )
+        if self.remembers and self.augment.overlay:
+            raise ValueError("model.recall does not go with augment.overlay")
         if model.recall == 1:
             raise ValueError("model.recall must be 0, or 2 or more: one step has no past")
         return self
