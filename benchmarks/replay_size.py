@@ -8,6 +8,7 @@ import torch
 
 from worldagent import Config, build
 from worldagent.actions.box import BoxActions
+from worldagent.config.resolve import shift
 from worldagent.data.replay import Replay
 from worldagent.machine import choose_hardware, keep_freed_memory
 from worldagent.training.compiler import compile_stages
@@ -35,7 +36,7 @@ def main() -> None:
     keep_freed_memory()
     agent = build.build_agent(CONFIG, SPEC, hardware)
     compile_stages(agent, SPEC, *agent.stages)
-    usual, large = (Replay(SPEC, n * CONFIG.replay.capacity, CONFIG.pixels.shift) for n in (1, 10))
+    usual, large = (Replay(SPEC, n * CONFIG.replay.capacity, shift(CONFIG)) for n in (1, 10))
     samplers = [build.build_sampler(CONFIG, each, hardware.device) for each in (usual, large)]
 
     def time_updates(index: int) -> float:

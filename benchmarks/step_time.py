@@ -13,7 +13,13 @@ from worldagent import build
 from worldagent.agent.base import CONTROL, WORLD, Agent
 from worldagent.cli.flags import Parser, add_setting_flags, at_least, flag_settings
 from worldagent.config.load import read_configs
-from worldagent.config.resolve import action_repeat, agent_steps_per_update, env_count, task_name
+from worldagent.config.resolve import (
+    action_repeat,
+    agent_steps_per_update,
+    env_count,
+    shift,
+    task_name,
+)
 from worldagent.config.schema import Config
 from worldagent.config.settings import replace, validate
 from worldagent.data.replay import Replay
@@ -78,7 +84,7 @@ def main() -> None:
     spec = envs.spec
     agent = build.build_agent(config, spec, hardware)
     policy = build.build_policy(config, spec, agent.explorer(), hardware, explore=True)
-    replay = Replay(spec, config.replay.capacity, config.pixels.shift)
+    replay = Replay(spec, config.replay.capacity, shift(config))
     sampler = build.build_sampler(config, replay, hardware.device)
     watch = Stopwatch(hardware.device)
     collector = Collector(envs, policy, replay, replace(config, {"explore.random_agent_steps": 0}))

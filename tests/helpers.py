@@ -11,6 +11,7 @@ import torch
 from worldagent import build
 from worldagent.actions.box import BoxActions
 from worldagent.config.load import read_config
+from worldagent.config.resolve import shift
 from worldagent.config.settings import replace, validate
 from worldagent.data.replay import Replay
 from worldagent.envs.make import as_gymnasium, make_environments
@@ -48,7 +49,7 @@ def tiny(**changes):
 
 def random_batch(config, spec=PIXELS):
     random = np.random.default_rng(0)
-    replay = Replay(spec, 256, config.pixels.shift)
+    replay = Replay(spec, 256, shift(config))
 
     def observe():
         return {name: random.integers(256, size=shape) for name, shape in spec.parts.items()}

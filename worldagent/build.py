@@ -19,7 +19,7 @@ from worldagent.agent.planner import Planner, PlanningPolicy
 from worldagent.agent.policies import ActorPolicy, HeadPolicy
 from worldagent.agent.update import ActorCritic, ClubLoss, PastActionLoss
 from worldagent.agent.view_club import ViewClubLoss
-from worldagent.config.resolve import largest_discount
+from worldagent.config.resolve import largest_discount, shift
 from worldagent.config.schema import POLICIES, AugmentConfig, Config
 from worldagent.data.augmentations import augment
 from worldagent.data.replay import BatchShape, RecentRows, Replay, RowDrawer, Sampler
@@ -195,7 +195,7 @@ def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampl
 
 def blank_batch(config: Config, spec: Spec, device: torch.device) -> Batch:
     """One of a run's shapes, before there is any experience."""
-    replay = Replay(spec, capacity=2, padding=config.pixels.shift)
+    replay = Replay(spec, capacity=2, padding=shift(config))
     observation = {name: np.zeros(shape) for name, shape in spec.parts.items()}
     replay.start_episode(observation)
     replay.add(np.zeros(spec.actions.size), 0, observation, terminal=False)

@@ -227,7 +227,7 @@ def test_defaults_follow_from_the_env_and_are_shown(
     _, _, error = cli("train", *flags, "--eval.video", "false", "--logdir", "run")
     config = RunFolder(Path("run")).read_config()
     assert (config.action_repeat, config.sac.discount) == (repeat, discount)
-    assert config.explore.random_agent_steps == warm_up
+    assert (config.explore.random_agent_steps, config.pixels.shift) == (warm_up, 0)
     assert f"discount {discount}, warm-up of {warm_up:,}" in error
 
 

@@ -122,6 +122,7 @@ def resolve(config: Config) -> Config:
         "eval.every": eval_every(config),
         "sac.discount": discount(config),
         "pixels.zoom": zoom(config),
+        "pixels.shift": shift(config),
     }
     if config.domain:
         filled["pixels.camera"] = camera(config)
@@ -236,6 +237,13 @@ def zoom(config: Config) -> float:
         return 1.0  # The protocol's zoom was fitted to its own camera.
     camera_moves = config.distract != "none" and "camera" in config.distraction.kinds
     return min(protocol.zoom, 1.0) if camera_moves else protocol.zoom
+
+
+def shift(config: Config) -> int:
+    """Shifts hide fine positions, and nothing says that an unknown task can do without them."""
+    if config.pixels.shift is not None:
+        return config.pixels.shift
+    return 0 if is_surveyed(config) else 1
 
 
 def render_size(config: Config) -> int:

@@ -53,8 +53,9 @@ class PixelsConfig(Section):
     """Side of the square frame that the agent sees."""
     stack: Annotated[int, Field(ge=1, le=16), Whole] = 3
     """Frames in an observation."""
-    shift: Annotated[int, Field(ge=0, le=16), Whole] = 1
-    """Largest random shift of a training observation, in pixels."""
+    shift: Annotated[int, Field(ge=0, le=16), Whole] | None = None
+    """Largest random shift of a training observation, in pixels. Unset: 1, but 0 when training in
+    a Gymnasium env."""
     rendering: Literal["fast", "stock"] = "fast"
     """dm_control's picture: plain and quick, or as shipped."""
     supersample: Annotated[int, Field(ge=1, le=4), Whole] = 2

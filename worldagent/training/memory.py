@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from worldagent import build
+from worldagent.config.resolve import shift
 from worldagent.config.schema import Config
 from worldagent.config.settings import replace
 from worldagent.data.on_disk import in_memory
@@ -23,7 +24,7 @@ CPU = torch.device("cpu")
 
 
 def replay_bytes(config: Config, spec: Spec) -> int:
-    return Replay.bytes_needed(in_memory(config, spec), config.replay.capacity, config.pixels.shift)
+    return Replay.bytes_needed(in_memory(config, spec), config.replay.capacity, shift(config))
 
 
 def check_memory(config: Config, spec: Spec, *, resuming: bool = False) -> None:

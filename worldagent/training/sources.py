@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from worldagent.config.inherited import not_inherited
-from worldagent.config.resolve import env_count, eval_env_count, inherit, resolve
+from worldagent.config.resolve import env_count, eval_env_count, inherit, resolve, shift
 from worldagent.config.schema import Config
 from worldagent.config.settings import replace
 from worldagent.data.formats import Dataset
@@ -100,7 +100,7 @@ class Sources:
         dataset = Dataset(config.recorded, config) if config.recorded and not saved else None
         self.spec = self._agreed_spec(dataset, saved)
         check_memory(config, self.spec, resuming=bool(saved))
-        self.replay = new_replay(config, self.spec, config.replay.capacity, config.pixels.shift)
+        self.replay = new_replay(config, self.spec, config.replay.capacity, shift(config))
         if dataset:
             self.lacks_rewards = not recorded.fill(self.replay, dataset, config)
             summary = summarise(self.replay, has_rewards=not self.lacks_rewards)
