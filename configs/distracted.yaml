@@ -1,10 +1,8 @@
-# Moving backgrounds, which differ between training and evaluation, and an encoder that suits them.
+# Moving backgrounds, which differ between training and evaluation, and second views against them.
 distract: hard
 distraction:
   kinds: background
-encoder:
-  network: palette
-pixels:
-  # The palette tells the body by its colour, which averaging would mix with the background's.
-  supersample: 1
-  size: 48
+augment:
+  overlay: 0.5
+training:
+  batch_size: 144  # The usual 96 windows, and second views of half of them.
