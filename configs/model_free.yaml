@@ -1,6 +1,7 @@
-# SAC with random shifts and no auxiliary loss: only the critics train the encoder.
+# SAC with no auxiliary loss: only the critics train the encoder.
 encoder:
   club_weight: 0
+  view_club_weight: 0
   past_action_weight: 0
 model:
   weight: 0

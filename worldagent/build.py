@@ -139,7 +139,7 @@ def _latent_losses(config: Config, spec: Spec) -> dict[str, Callable[..., Latent
     if not spec.images:  # No gradient would reach a latent of states alone.
         return {}
     losses: dict[str, Callable[..., LatentLoss]] = {"club": ClubLoss}
-    if config.augment.overlay:
+    if config.second_views:
         losses["view_club"] = ViewClubLoss
     if spec.stack > 1 and config.encoder.past_action_weight:
         losses["past_action"] = PastActionLoss
@@ -188,7 +188,7 @@ def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampl
         draw = RankedRows(replay, bias) if (bias := config.offline.return_bias) else None
     changes = partial(augment, config=config.augment) if config.augment != AugmentConfig() else None
     arguments = (replay, shape, derive_seed(config.seed, "sampler"), device, changes, draw)
-    if config.augment.overlay:
+    if config.second_views:
         return TwoViewSampler(*arguments, count=config.second_views, share=config.augment.overlay)
     return Sampler(*arguments)
 

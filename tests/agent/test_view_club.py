@@ -52,3 +52,12 @@ def test_a_run_with_second_views_resumes_exactly(threads):
     whole = worldagent.train(tiny(steps=80, **settings), Dot)
     half = worldagent.train(tiny(steps=50, **settings), Dot)
     assert same_weights(whole, worldagent.resume(half, steps=80, env_fn=Dot))
+
+
+def test_a_windows_second_view_is_no_negative_in_the_contrastive_loss():
+    config = tiny(augment__overlay=0.5, model__contrastive_weight=1, training__batch_size=3)
+    agent, batch = build.build_agent(config, PIXELS, CPU), random_batch(config)
+    for frames in (batch.obs["image"], batch.later_obs["image"]):
+        frames.zero_()  # So the loss is the log of the number to choose from.
+    loss = agent.world_loss(batch, agent.scheduled(0))[1]["loss/contrastive"]
+    assert loss.item() == pytest.approx(math.log(2), abs=0.1)

@@ -133,3 +133,12 @@ def test_several_environments_meet_round_steps_exactly(cli):
         RunFolder(Path("run")).read_config().envs == 10
         and Path("run/weights/000000400.pt").exists()
     )
+
+
+@pytest.mark.parametrize(("chosen", "expected"), [(None, 1), (3, 3)])
+def test_only_a_shift_that_was_chosen_goes_on_to_another_kind_of_task(chosen, expected):
+    settings = {"pinned": {"episode_steps": 200}, "pixels": {"shift": chosen}}
+    initial = resolve(Config(env="Pendulum-v1", **settings))
+    assert initial.pixels.shift == (chosen or 0)
+    config = inherit(Config(domain="walker", task="walk", init="elsewhere"), initial)
+    assert resolve(config).pixels.shift == expected

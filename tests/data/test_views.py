@@ -53,3 +53,9 @@ def test_a_state_beside_the_image_is_the_same_in_both_views():
 def test_second_views_would_cut_the_sequences_of_memory():
     with pytest.raises(UserError, match=r"recall does not go with augment\.overlay"):
         tiny(model__recall=4, augment__overlay=0.5)
+
+
+def test_from_states_no_window_is_repeated():
+    spec, settings = spec_of((4,), 2), {"observation": "state", "model__recall": 4}
+    plain, batch = (random_batch(tiny(**settings, augment__overlay=a), spec) for a in (0, 0.5))
+    assert torch.equal(plain.obs["state"], batch.obs["state"])

@@ -97,6 +97,14 @@ def test_stored_runs_whose_defaults_have_changed_stay_one_variant(cli):
     assert "Variants: 2." in Parsed().text
 
 
+def test_default_runs_on_both_kinds_of_task_are_one_variant(cli):
+    fake_run("s/a", [1], "cheetah-run")
+    folder = fake_run("s/b", [1], "cheetah-run")
+    folder.write_config(resolve(Config(env="Pendulum-v1", pinned={"episode_steps": 200})))
+    cli("report", "s", "--out", "r.html")
+    assert "Variants: 1." in Parsed().text
+
+
 def test_unfinished_runs_are_marked_and_never_extrapolated(cli):
     fake_run("s/a", [10, 20, 30])
     torn = fake_run("s/b", [900], status="running", seed=1)

@@ -152,7 +152,8 @@ class ActorCritic(Agent):
             path = slice(-settings.horizon if self.config.permutes else -1, None)
             means = [each.state.latent for each in predictions]
             predicted = torch.stack([select_time(means, each - 1) for each in offsets[path]])
-            metrics["loss/contrastive"] = contrastive_loss(predicted, later[path])
+            rows = slice(-self.config.second_views or None)  # A window's copy is no negative.
+            metrics["loss/contrastive"] = contrastive_loss(predicted[:, rows], later[path, rows])
             loss = loss + settings.contrastive_weight * metrics["loss/contrastive"]
         return settings.weight * loss, metrics
 

@@ -98,7 +98,11 @@ def inherit(
     values: Values = dict(
         OFFLINE_DEFAULTS if config.data else PREFILL_DEFAULTS if config.replay.prefill else {}
     )
-    values |= (from_initial(config, initial) if initial else {}) | given_values(config)
+    if initial:
+        values |= from_initial(config, initial)
+        if shift(initial) == shift(replace(initial, {"pixels.shift": None})):
+            values.pop("pixels.shift", None)  # It was the usual one for that kind of task.
+    values |= given_values(config)
     asked_protocol = values.get("protocol", Config().protocol)
     if recorded:
         values |= from_recorded(config, recorded, values, say)

@@ -452,7 +452,11 @@ class Config(Section):
     @property
     def second_views(self) -> int:
         """A batch's last rows, which repeat its first under an overlay."""
-        return max(1, self.training.batch_size // 3) if self.augment.overlay else 0
+        return max(1, self.training.batch_size // 3) if self._overlays else 0
+
+    @property
+    def _overlays(self) -> bool:
+        return bool(self.augment.overlay) and self.observation != "state"
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
@@ -491,7 +495,7 @@ class Config(Section):
             raise ValueError(
                 "model.recall does not go with model.warmup, model.coarse_stride or model.weight 0"
             )
-        if self.remembers and self.augment.overlay:
+        if self.remembers and self._overlays:
             raise ValueError("model.recall does not go with augment.overlay")
         if model.recall == 1:
             raise ValueError("model.recall must be 0, or 2 or more: one step has no past")

@@ -21,7 +21,7 @@ SHAPES = 6
 TEXTURE_CELLS = (4, 10, 28)  # across the texture, which is two frames wide
 PROCEDURAL_CLIPS = 60
 MAX_SIZE = 128
-CACHE_BYTES = 160 * 2**20
+CACHE_BYTES = 200 * 2**20
 
 VIDEOS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm"}
 IMAGES = {".bmp", ".jpeg", ".jpg", ".png", ".webp"}
@@ -48,7 +48,7 @@ class Backgrounds:
                 read_clip(clip, size, max_frames=1)  # A bad one is named before the run begins.
             makers = [partial(read_clip, clip, size) for clip in clips]
         self.count = len(makers)
-        kept = CACHE_BYTES // (MAX_FRAMES * 3 * size**2)
+        kept = CACHE_BYTES // ((FRAMES if folder is None else MAX_FRAMES) * 3 * size**2)
         self.clip: Callable[[int], np.ndarray] = lru_cache(kept)(lambda index: makers[index]())
 
 

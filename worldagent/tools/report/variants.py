@@ -17,6 +17,7 @@ from worldagent.config.resolve import (
     env_count,
     random_agent_steps,
     resolve,
+    shift,
     step_budget,
     zoom,
 )
@@ -39,6 +40,7 @@ _USUAL: dict[str, Callable[[Config], object]] = {
     "sac.discount": discount,
     "pixels.camera": camera,
     "pixels.zoom": zoom,
+    "pixels.shift": shift,
 }
 _BY_TASK = "by task"
 MAX_NAME_LENGTH = 45
