@@ -152,7 +152,7 @@ class EncoderConfig(Section):
     """Size of the latent."""
     club_weight: FractionSchedule = 1e-6
     """Weight of the CLUB bound. Takes a schedule."""
-    view_club_weight: FractionSchedule = 3e-4
+    view_club_weight: FractionSchedule = "linear(0, 3e-4, 2.5e5)"
     """Weight of the CLUB bound between the two views of augment.overlay. Takes a schedule."""
     past_action_weight: Weight = 3.0
     """Weight of predicting the actions between the stacked frames."""

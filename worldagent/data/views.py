@@ -53,11 +53,11 @@ def overlay(stacks: Tensor, random: np.random.Generator, share: float) -> Tensor
     mixed = random.uniform(0, share, (count, 1, 1, 1))
     gain = (1 - mixed) * (1 + COLOUR_JITTER * random.uniform(-1, 1, (count, 1, 1, colours)))
     # With a row's pixels as one axis, the arithmetic is vectorised.
-    pictures, mixed, gain = (
+    pictures, theirs, ours = (
         torch.from_numpy(each).to(stacks.device, torch.float32)
         for each in (windows[top, left, 0], mixed, np.tile(gain, size))
     )
-    view = pictures.flatten(3).mul_(mixed).addcmul_(stacks.flatten(3), gain)
+    view = pictures.flatten(3).mul_(theirs).addcmul_(stacks.flatten(3), ours)
     return view.add_(0.5).clamp_(max=255).to(torch.uint8).view_as(stacks)
 
 
