@@ -22,9 +22,10 @@ from worldagent.tools import jobs, sweep
 # Every process of the test runs this first. The libraries that are imported before it choose their
 # own code by the system's name.
 WITHOUT_POSIX = """
-import multiprocessing, os, signal, sys
+import multiprocessing, os, signal, sys, types
 import filelock, psutil, subprocess, asyncio, torch, joblib, tensorboard.compat.proto.event_pb2
 
+psutil.signal = types.SimpleNamespace(**vars(signal))  # It kills a slow child in its own way.
 for name in ("fcntl", "resource", "pwd", "grp", "termios", "pty", "tty"):
     sys.modules[name] = None
 for name in ("SIGUSR1", "SIGUSR2", "SIGKILL", "SIGHUP", "SIGALRM", "SIGQUIT", "pause", "alarm"):

@@ -97,9 +97,8 @@ def test_a_resumed_run_remembers_its_episode():
 
 
 def test_the_exported_graph_carries_what_the_loaded_policy_does(cli):
-    run = worldagent.train(
-        tiny(env="toys:Dot-v0", model__recall=4, training__learning_rate=0.1, steps=200)
-    )
+    settings = {"model__recall": 4, "training__learning_rate": 0.1, "pixels__shift": 1}
+    run = worldagent.train(tiny(env="toys:Dot-v0", steps=200, **settings))
     assert cli("export", run, "--out", "run.onnx")[0] == 0
     session, policy = onnxruntime.InferenceSession("run.onnx"), worldagent.load(run)
     with closing(worldagent.make_env(run)) as env:
