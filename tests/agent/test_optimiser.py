@@ -34,7 +34,7 @@ def test_rotation_fits_correlated_inputs_far_better_than_adam():
     assert error_of_a_fit(rotate=True) < error_of_a_fit(rotate=False) / 3
 
 
-@pytest.mark.parametrize("shape", [(5, 3), (3, 300), (4, 2, 3, 3)])
+@pytest.mark.parametrize("shape", [(5, 3), (3, 300), (3, 320), (4, 2, 3, 3)])
 def test_a_turn_finds_the_gradients_axes_and_keeps_the_momentum(shape):
     torch.manual_seed(0)
     gradient, basis = torch.randn(shape), Basis(torch.empty(shape))
@@ -48,6 +48,15 @@ def test_a_turn_finds_the_gradients_axes_and_keeps_the_momentum(shape):
     rotated = basis.enter(gradient)
     products = rotated.T @ rotated if basis.of_inputs else rotated @ rotated.T
     torch.testing.assert_close(products, products.diag().diag(), atol=1e-3, rtol=0)
+
+
+def test_a_wide_layer_has_one_basis_for_all_groups_of_its_inputs():
+    torch.manual_seed(0)
+    basis, channels = Basis(torch.empty(3, 320)), torch.randn(64)
+    gradient = (torch.randn(3, 5, 1) * channels).flatten(1)
+    basis.measure(gradient)
+    basis.turn(torch.zeros(960), torch.zeros(960))
+    torch.testing.assert_close(basis.vectors[:, -1].abs(), channels.abs() / channels.norm())
 
 
 def test_a_gradient_of_zero_only_decays_the_matrices():

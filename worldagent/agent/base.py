@@ -176,13 +176,14 @@ class Agent(nn.Module, ABC):
         gradients = iter(
             torch.autograd.grad(loss, [*chain(*weights.values())], materialize_grads=True)
         )
-        return {
-            f"gradient/{part}": optimiser.step(
-                [next(gradients) for _ in weights[part]],
-                now["learning_rate"] * RATE_SHARES.get(part, 1),
-            )
-            for part, optimiser in optimisers.items()
-        }
+        with self._autocast():  # for the rotations, whose gradients are no finer anyway
+            return {
+                f"gradient/{part}": optimiser.step(
+                    [next(gradients) for _ in weights[part]],
+                    now["learning_rate"] * RATE_SHARES.get(part, 1),
+                )
+                for part, optimiser in optimisers.items()
+            }
 
     @torch.no_grad()
     def follow(self, tau: float, now: Tensors, *parts: str) -> None:

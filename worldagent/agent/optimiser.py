@@ -15,6 +15,8 @@ WEIGHT_DECAY = 0.1  # of rotated matrices, times the learning rate
 MAX_GRADIENT_NORM = 10.0
 # A rotation's cost grows with its side, and would soon pass that of the layer.
 MAX_SIDE = 256
+# A wider layer reads maps, whose places all hold the same channels: one small basis suits them all.
+GROUP = 64
 # In updates. A basis goes stale slowly, and an eigendecomposition costs twenty rotations.
 MEASURE_EVERY, ROTATE_EVERY = 4, 40
 
@@ -91,14 +93,17 @@ class Optimiser(nn.Module):
 
 
 class Basis(nn.Module):
-    """Of a matrix's inputs or, where those are too many, of its outputs."""
+    """Of a matrix's inputs or, where those are too many, of a group of them or of its outputs."""
 
     vectors: Tensor  # as columns
     covariance: Tensor  # of the gradient, in this basis
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
-        self.shape = outputs, inputs = weight.flatten(1).shape
+        outputs, inputs = weight.flatten(1).shape
+        if weight.ndim == 2 and inputs > MAX_SIDE and inputs % GROUP == 0:
+            outputs, inputs = weight.numel() // GROUP, GROUP
+        self.shape = outputs, inputs
         self.of_inputs = inputs <= MAX_SIDE
         side = inputs if self.of_inputs else outputs
         self.register_buffer("vectors", torch.eye(side))
@@ -112,7 +117,7 @@ class Basis(nn.Module):
 
     def _times(self, values: Tensor, rotation: Tensor) -> Tensor:
         matrix = values.reshape(self.shape)
-        return matrix @ rotation if self.of_inputs else rotation.T @ matrix
+        return (matrix @ rotation if self.of_inputs else rotation.T @ matrix).float()
 
     def measure(self, gradient: Tensor) -> None:
         rows = gradient.view(self.shape) if self.of_inputs else gradient.view(self.shape).T
