@@ -1,6 +1,7 @@
 # An update at every agent step, up to 25,000 in 100k steps: for when steps are dearer than minutes.
 pixels:
   shift: 1
+  shift_chance: 1
 replay:
   recency: 1
 training:

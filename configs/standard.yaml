@@ -3,6 +3,7 @@ protocol: published
 pixels:
   size: 84
   shift: 4
+  shift_chance: 1
   rendering: stock
   supersample: 1
 replay:

@@ -186,7 +186,9 @@ def build_sampler(config: Config, replay: Replay, device: torch.device) -> Sampl
     elif config.data:
         shape = dataclasses.replace(shape, full_horizon_share=0)
         draw = RankedRows(replay, bias) if (bias := config.offline.return_bias) else None
-    changes = partial(augment, config=config.augment) if config.augment != AugmentConfig() else None
+    shape = dataclasses.replace(shape, shift_chance=config.pixels.shift_chance)
+    is_plain = config.augment == AugmentConfig(overlay=config.augment.overlay)
+    changes = None if is_plain else partial(augment, config=config.augment)
     arguments = (replay, shape, derive_seed(config.seed, "sampler"), device, changes, draw)
     if config.second_views:
         return TwoViewSampler(*arguments, count=config.second_views, share=config.augment.overlay)

@@ -144,6 +144,16 @@ def test_each_stack_is_shifted_whole_and_on_its_own():
     assert (batch.obs[IMAGE] != batch.later_obs[IMAGE][0]).any()
 
 
+@pytest.mark.parametrize("chance", [0, 0.45, 1])
+def test_stacks_draw_a_shift_by_chance(chance):
+    frame = np.arange(16, dtype=np.uint8).reshape(1, 4, 4, 1)
+    replay = Replay(SPEC, 16, padding=1)
+    replay.start_episode({IMAGE: frame})
+    stacks = replay.observations(np.zeros(4000, int), np.random.default_rng(0), chance)[IMAGE]
+    # One draw in nine is no move.
+    assert (stacks != frame).any((1, 2, 3, 4)).mean() == pytest.approx(chance * 8 / 9, abs=0.02)
+
+
 def test_a_frame_is_stored_once_and_the_size_shown_is_true():
     replay = Replay(SPEC, 100, padding=1)
     assert replay.columns["observation.image"].nbytes == 100 * 6 * 6

@@ -22,6 +22,7 @@ _FORMER = {
     "envs": 1,
     "protocol": "published",
     "pixels.zoom": 1.0,
+    "pixels.shift_chance": 1.0,
     "encoder.network": "plain",
     "encoder.whole_frame": False,
     "model.full_horizon_share": 0.0,

@@ -78,6 +78,7 @@ OFFLINE_DEFAULTS = {
     "training.batch_size": 64,
     "training.critic_updates": 1,
     "imagination.weight": 0.5,
+    "pixels.shift_chance": 1.0,
 }
 PREFILL_DEFAULTS = {"explore.random_agent_steps": 0}
 

@@ -56,6 +56,8 @@ class PixelsConfig(Section):
     shift: Annotated[int, Field(ge=0, le=16), Whole] | None = None
     """Largest random shift of a training observation, in pixels. Unset: 1, but 0 when training in
     a Gymnasium env."""
+    shift_chance: Fraction = 0.4
+    """That a stack draws a shift; offline 1. The others keep their fine positions."""
     rendering: Literal["fast", "stock"] = "fast"
     """dm_control's picture: plain and quick, or as shipped."""
     supersample: Annotated[int, Field(ge=1, le=4), Whole] = 2

@@ -103,9 +103,9 @@ class Replay:
         return self.columns[name].take(rows % self.capacity, axis=0)
 
     def observations(
-        self, rows: np.ndarray, random: np.random.Generator | None = None
+        self, rows: np.ndarray, random: np.random.Generator | None = None, chance: float = 1.0
     ) -> Observation:
-        """Those at `rows`, as the environment gave them or, with `random`, each stack shifted."""
+        """Those at `rows`, as the environment gave them or, with `random`, shifted by `chance`."""
         parts = {}
         for name, shape in self.spec.parts.items():
             if name not in self.spec.images:
@@ -113,12 +113,12 @@ class Replay:
                 continue
             frames = np.moveaxis(self.walk(rows, self.previous, shape[0] - 1)[::-1], 0, -1)
             corner = np.full((2, *rows.shape, 1), self.padding)
-            top, left = (
-                random.integers(2 * self.padding + 1, size=corner.shape) if random else corner
-            )
+            if random:
+                drawn = random.integers(2 * self.padding + 1, size=corner.shape)
+                corner = np.where(random.random(corner.shape[1:]) < chance, drawn, corner)
             padded, places = self._frames(f"observation.{name}", np.ascontiguousarray(frames))
             crops = sliding_window_view(padded, shape[1:], axis=(1, 2, 3))
-            parts[name] = crops[places, top, left, 0]
+            parts[name] = crops[places, *corner, 0]
         return parts
 
     def _frames(self, column: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -173,6 +173,7 @@ class BatchShape:
     full_horizon_share: float = 0.0
     recall: int = 0  # windows in a sequence, each one step after the last
     whole_path: bool = False  # The model gets every later observation up to the horizon.
+    shift_chance: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -293,10 +294,8 @@ class Sampler:
         )
 
     def _observations(self, rows: np.ndarray) -> Tensors:
-        parts = {
-            name: self._tensor(part)
-            for name, part in self.replay.observations(rows, self.random).items()
-        }
+        shifted = self.replay.observations(rows, self.random, self._shape.shift_chance)
+        parts = {name: self._tensor(part) for name, part in shifted.items()}
         if self._augment:
             for name in self.replay.spec.images:
                 parts[name] = self._augment(parts[name].flatten(0, -5), self.random).view_as(
