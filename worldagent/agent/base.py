@@ -24,7 +24,8 @@ CompiledStage = Callable[[Batch | None, Tensors], Metrics]
 WORLD, CONTROL = "world", "control"
 CONTROL_PARTS = {"actor", "critics", "temperature", "log_temperature", "recent", "return_magnitude"}
 # Of the learning rate. The critics must keep up with what changes under them.
-RATE_SHARES = {"encoder": 2 / 3, "transition": 2 / 3, "actor": 1 / 2}
+RATE_SHARES = {"transition": 2 / 3, "actor": 1 / 2}
+OFFLINE_RATE_SHARES = RATE_SHARES | {"encoder": 2 / 3}
 
 
 def stage_of(name: str) -> str:
@@ -176,11 +177,12 @@ class Agent(nn.Module, ABC):
         gradients = iter(
             torch.autograd.grad(loss, [*chain(*weights.values())], materialize_grads=True)
         )
+        shares = OFFLINE_RATE_SHARES if self.config.data else RATE_SHARES
         with self._autocast():  # for the rotations, whose gradients are no finer anyway
             return {
                 f"gradient/{part}": optimiser.step(
                     [next(gradients) for _ in weights[part]],
-                    now["learning_rate"] * RATE_SHARES.get(part, 1),
+                    now["learning_rate"] * shares.get(part, 1),
                 )
                 for part, optimiser in optimisers.items()
             }

@@ -155,7 +155,7 @@ TASK_SETTINGS = (
 DATA_SETTINGS = (
     "eval.every", "log.every", "checkpoint.every", "training.learning_rate", "imagination.weight",
     "explore.random_agent_steps", "training.critic_updates", "training.batch_size",
-    "pixels.shift_chance",
+    "pixels.shift_chance", "model.weight",
 )  # fmt: skip
 LEARNING_SETTINGS = (
     "training.", "encoder.", "model.", "sac.", "imagination.", "offline.", "planner.", "augment.",
