@@ -195,7 +195,7 @@ def test_a_stored_runs_removed_settings_are_kept_on_record(cli):
     assert code == 0 and "no longer exist: encoder.club_form correlation" in error
     config = RunFolder(run).read_config()
     assert "encoder.club_weight 3e-05" in config.pinned.removed
-    assert (config.encoder.club_weight, config.pinned.planner_elites) == (1e-6, 5)
+    assert (config.encoder.club_weight, config.pinned.planner_elites) == (1e-7, 5)
     assert "are left out" in cli("train", "--config", run / "config.yaml", "--logdir", "again")[2]
     assert RunFolder(Path("again")).read_config().pinned.removed == ()
 
