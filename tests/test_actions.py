@@ -111,7 +111,7 @@ def buttons(tmp_path_factory):
 def test_choices_are_learned_planned_searched_and_exported(buttons, cli):
     assert rows(buttons)[-1]["eval/return"] == 10
     assert json.loads(cli("eval", buttons, "--policy", "planner", "--json")[1])["mean"] == 10
-    assert cli("search", buttons, "--generations", 10, "--logdir", "search")[0] == 0
+    assert cli("search", buttons, "--generations", 60, "--logdir", "search")[0] == 0
     assert rows("search")[-1]["real_return/mean"] == 10
     assert cli("export", buttons, "--out", "buttons.onnx")[0] == 0
     sides = {"observation": np.float32([[-1], [1]])}
