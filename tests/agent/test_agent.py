@@ -105,7 +105,7 @@ def test_the_networks_that_act_follow_those_that_learn(part, share):
 
 def test_the_default_rate_falls_over_updates_and_other_schedules_over_env_steps():
     agent = build.build_agent(tiny(sac__target_entropy="linear(0, -2, 100)"), PIXELS, CPU)
-    for updates, rate in ((WARM_UP // 2 - 1, 2.9955e-3), (15_000, 3.25e-3), (10**6, 5e-4)):
+    for updates, rate in ((WARM_UP // 2 - 1, 2.995e-3), (12_500, 3.25e-3), (10**6, 5e-4)):
         agent.updates = updates
         now = agent.scheduled(steps=25)
         assert (now["learning_rate"], now["target_entropy"]) == pytest.approx(

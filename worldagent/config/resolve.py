@@ -39,7 +39,7 @@ TUNED = PUBLISHED | {
 }
 TUNED_DISCOUNT = 0.97
 PUBLISHED_DISCOUNT = 0.99
-ONLINE_UPDATES = 30_000  # over which the learning rate falls
+ONLINE_UPDATES = 25_000  # over which the learning rate falls
 OFFLINE_UPDATES = 5000
 # Ten times any action repeat above divides 400, so round numbers of env steps are met exactly.
 CONTROL_SUITE_ENVS = 10

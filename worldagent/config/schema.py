@@ -121,7 +121,7 @@ class TrainingConfig(Section):
     optimiser: Literal["soap", "adam"] = "soap"
     """soap: Adam in the eigenbasis of each layer's gradients, with weight decay. Or plain adam."""
     learning_rate: Annotated[Schedule, schedule_within(0, 1, by_updates=True)] = (
-        "decay(6e-3, 5e-4, 3e4)"
+        "decay(6e-3, 5e-4, 2.5e4)"
     )
     """The optimiser's rate. Takes a schedule; decay(start, end, n) is linear over n updates."""
     tau: Fraction = 0.05
@@ -392,7 +392,7 @@ class Config(Section):
     time_limit: Count = 10_000
     """Env steps after which an episode is cut, if the env has not ended it."""
     steps: Count | None = None
-    """Budget in env steps. With neither budget: those of 30,000 updates on dm_control, and else
+    """Budget in env steps. With neither budget: those of 25,000 updates on dm_control, and else
     from the episodes' length; offline 5,000 updates."""
     minutes: Annotated[float, Field(gt=0)] | None = None
     """Budget in wall-clock minutes, start-up included."""
