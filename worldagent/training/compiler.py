@@ -91,6 +91,8 @@ def _library(graph: fx.GraphModule, inputs: list[Tensor]) -> Path:
         if not path.exists():
             partial = str(path.with_suffix(".partial.pt2"))
             program = torch.export.export(graph, tuple(inputs))
+            if torch.backends.cpu.get_cpu_capability() != "AVX512":
+                _leave_pixels_to_torch(program.graph)
             aoti_compile_and_package(program, package_path=partial, inductor_configs=dict(OPTIONS))
             Path(partial).replace(path)
     return path
@@ -106,6 +108,16 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+def _leave_pixels_to_torch(graph: fx.Graph) -> None:
+    """Without AVX-512, Inductor's loops gather and convert bytes at a fifth of the speed."""
+    aten = torch.ops.aten
+    for node in graph.nodes:
+        source = node.all_input_nodes[0].meta.get("val") if node.all_input_nodes else None
+        is_move = node.target in (aten.gather.default, aten._to_copy.default)
+        if is_move and source is not None and source.dtype in (torch.uint8, torch.int32):
+            node.meta["custom"] = {"fallback_to_eager": True}
 
 
 def _state(agent: Agent) -> Tensors:
