@@ -1,5 +1,5 @@
 # For tasks that the newest frames do not settle: a cue that disappears, lost frames, late effects.
 model:
   recall: 32
-training:
+sac:
   batch_size: 192

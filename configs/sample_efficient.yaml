@@ -5,7 +5,6 @@ pixels:
 replay:
   recency: 1
 training:
-  batch_size: 64
   update_every: 1
   min_update_gap: 4
-  learning_rate: linear(3e-3, 5e-4, 1e5)
+  learning_rate: linear(3e-3, 1e-4, 1e5)

@@ -25,3 +25,4 @@ model:
   memory_size: 256
 sac:
   hidden_size: 1024
+  batch_size: 256

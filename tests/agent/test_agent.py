@@ -103,9 +103,18 @@ def test_the_networks_that_act_follow_those_that_learn(part, share):
     torch.testing.assert_close(average - before, share * (latest - before), rtol=0, atol=1e-7)
 
 
+@pytest.mark.parametrize(("asked", "taken"), [(4, 4), (100, 16)])
+def test_actor_and_critics_take_their_own_batch_up_to_the_worlds(asked, taken):
+    agent, _ = make_agent(training__batch_size=16, sac__batch_size=asked)
+    sizes = []
+    agent.learning.critics.twins[0].register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
+    agent.run_stage(CONTROL, None, 0)
+    assert sizes == [taken, 2 * taken, 2 * taken]
+
+
 def test_the_default_rate_falls_over_updates_and_other_schedules_over_env_steps():
     agent = build.build_agent(tiny(sac__target_entropy="linear(0, -2, 100)"), PIXELS, CPU)
-    for updates, rate in ((WARM_UP // 2 - 1, 2.995e-3), (12_500, 3.25e-3), (10**6, 5e-4)):
+    for updates, rate in ((WARM_UP // 2 - 1, 2.496e-3), (15_000, 2.55e-3), (10**6, 1e-4)):
         agent.updates = updates
         now = agent.scheduled(steps=25)
         assert (now["learning_rate"], now["target_entropy"]) == pytest.approx(

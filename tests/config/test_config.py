@@ -97,7 +97,7 @@ def test_every_preset_is_valid_and_survives_being_stored(path):
 
 
 @pytest.mark.parametrize(
-    ("given", "steps"), [({}, 200_000), ({"minutes": 1}, None), ({"minutes": 1, "steps": 8}, 8)]
+    ("given", "steps"), [({}, 240_000), ({"minutes": 1}, None), ({"minutes": 1, "steps": 8}, 8)]
 )
 def test_minutes_alone_lifts_the_default_step_budget(given, steps):
     assert resolve(Config(**given)).steps == steps

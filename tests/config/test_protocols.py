@@ -4,19 +4,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TESTS, make_env, rows
+from helpers import TESTS, make_env, rows, tiny
 
 from worldagent import Config
+from worldagent.agent.policies import RandomPolicy
 from worldagent.config.inherited import Recorded
 from worldagent.config.resolve import TUNED, TaskProtocol, inherit, resolve
 from worldagent.config.settings import flatten, labelled, replace, validate, values_of
+from worldagent.data.replay import Replay
+from worldagent.envs.make import make_environments
 from worldagent.runs.folder import RunFolder
+from worldagent.training.rollout import Collector
 
 WALKER = ["--domain", "walker", "--task", "walk"]
 QUICK = ["--config", "debug", "--time-limit", 16, "--steps", 16, "--threads", 1]
 QUICK += ["--eval.video", "false"]
 PUBLISHED_WALKER = (2, 0, 1, 0.99)
-TUNED_WALKER = (4, 0, 1, 0.97)
+TUNED_WALKER = (4, 0, 1, 0.95)
 
 
 def protocol_of(config):
@@ -36,10 +40,10 @@ def stored_protocol(run):
         ({"domain": "walker", "protocol": "published"}, PUBLISHED_WALKER),
         ({"domain": "cartpole", "protocol": "published"}, (8, 0, 1, 0.99)),
         ({"domain": "quadruped", "protocol": "published"}, (4, 2, 1, 0.99)),
-        ({"domain": "walker", "action_repeat": 3, "pixels": {"zoom": 1}}, (3, 0, 1, 0.97)),
-        ({"domain": "reacher"}, (8, 0, 1.2, 0.97)),
-        ({"domain": "reacher", "distract": "easy"}, (8, 0, 1, 0.97)),
-        ({"domain": "cartpole", "pixels": {"camera": 0}}, (8, 0, 1, 0.97)),
+        ({"domain": "walker", "action_repeat": 3, "pixels": {"zoom": 1}}, (3, 0, 1, 0.95)),
+        ({"domain": "reacher"}, (8, 0, 1.2, 0.95)),
+        ({"domain": "reacher", "distract": "easy"}, (8, 0, 1, 0.95)),
+        ({"domain": "cartpole", "pixels": {"camera": 0}}, (8, 0, 1, 0.95)),
         ({"env": "Pendulum-v1"}, (1, None, 1, 0.99)),
     ],
 )
@@ -79,6 +83,37 @@ def test_zoom_shows_the_middle_of_the_picture_and_leaves_rewards_alone():
     middle = wide[16:48, 16:48]
     assert np.abs(close - middle).mean() < 1 and np.abs(unzoomed - middle).mean() > 5
     assert reward == same_reward > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "lengths"),
+    [
+        ({}, [6] * 3 + [3] * 7),
+        ({"envs": 2}, [6, 3]),
+        ({"envs": 1}, [6]),
+        ({"explore__restart_after": 1000}, [6] * 10),
+        ({"explore__restart_after": "linear(10, 24, 40)"}, [6] * 10),
+        ({"protocol": "published"}, [6] * 10),
+    ],
+)
+def test_most_environments_restart_early_and_only_whole_episodes_are_logged(settings, lengths):
+    task = {"domain": "cheetah", "task": "run", "observation": "state", "time_limit": 24}
+    short = {"envs": 10, "explore__restart_after": 10, "replay__capacity": 500}
+    config = tiny(**task | short | settings)
+    with closing(make_environments(config, config.envs)) as envs:
+        replay = Replay(envs.spec, 500)
+        collector = Collector(envs, RandomPolicy(envs.spec.actions), replay, config)
+        ended = [tally for _ in range(12) for tally in collector.step()]
+    kept = replay.read(0, replay.count)
+    assert [kept["position"][kept["stream"] == each].max() for each in range(len(envs))] == lengths
+    assert not kept["terminal"].any()
+    assert len(ended) == 2 * lengths.count(6)
+
+
+@pytest.mark.parametrize("flag", [("--protocol", "published"), ("--envs", 1)])
+def test_restarts_that_would_not_happen_are_refused(flag, cli):
+    code, _, error = cli("train", *WALKER, "--explore.restart-after", 100, *flag)
+    assert code == 2 and "explore.restart_after has no effect" in error
 
 
 def test_the_published_protocol_wins_over_that_of_an_initial_run(cli):

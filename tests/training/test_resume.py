@@ -60,6 +60,7 @@ def interfere(monkeypatch, owner, name, on_call, effect):
             "envs": 3,
             "action_repeat": 4,
             "time_limit": 200,
+            "explore__restart_after": 70,
             "runtime__precision": "auto",
         },
         {"domain": "cartpole", "task": "swingup", "observation": "state", "action_repeat": 4},

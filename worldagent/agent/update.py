@@ -78,9 +78,10 @@ class ActorCritic(Agent):
     def learn_control(self, now: Tensors) -> Metrics:
         """Train the actor on the newest latents, and the critics on recent ones."""
         training, encoded = self.config.training, self.encoded
-        newest = encoded.split(encoded.rows)
+        size = min(self.config.sac.batch_size, training.batch_size)
+        newest = encoded.split(encoded.rows[:size])
         model = self.networks.transition
-        state = model.begin(newest.latent[:, : model.latent_size], encoded.memory)
+        state = model.begin(newest.latent[:, : model.latent_size], encoded.memory[:size])
         with self._autocast():
             loss, metrics = self.actor_loss(state, newest.action, now)
         metrics |= self.descend(loss, now, *self.actor_parts)
@@ -88,7 +89,7 @@ class ActorCritic(Agent):
 
         self.recent.add(encoded.rows)
         for _ in range(training.critic_updates):
-            steps = encoded.split(self.recent.sample(2 * training.batch_size))
+            steps = encoded.split(self.recent.sample(2 * size))
             with self._autocast():
                 loss, _ = self.critic_loss(steps)
             metrics |= self.descend(loss, now, "critics")

@@ -20,7 +20,7 @@ TUNABLE = (
     "encoder.critic_gradient", "encoder.past_action_weight", "model.weight", "model.horizon",
     "sac.discount", "sac.n_step", "sac.target_entropy", "imagination.", "offline.", "planner.",
     "diffusion.execute", "transfer.freeze", "model.contrastive_weight", "model.permuted",
-    "encoder.view_club_weight",
+    "encoder.view_club_weight", "sac.batch_size", "explore.restart_after",
 )  # fmt: skip
 
 Changes = dict[str, tuple[Any, Any]]

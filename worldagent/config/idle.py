@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from worldagent.config.resolve import OFFLINE_DEFAULTS
+from worldagent.config.resolve import OFFLINE_DEFAULTS, restarted_envs
 from worldagent.config.schema import Config
 from worldagent.config.settings import Settings, given_values
 from worldagent.errors import UserError
@@ -51,6 +51,11 @@ def _why_idle(config: Config, name: str) -> str | None:
             bool(config.domain),
             ("pixels.source", "env_workers", "eval.same_env"),
             "on dm_control tasks",
+        ),
+        (
+            not restarted_envs(config),
+            ("explore.restart_after",),
+            "except under dm_control's tuned protocol, with envs of 2 or more",
         ),
         ((config.envs or 1) == 1, ("env_workers",), "unless envs is 2 or more"),
         (

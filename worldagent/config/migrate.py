@@ -96,6 +96,7 @@ def config(stored: Values) -> Values:
     if "runtime.compile" in values and "seed" in values:  # a run's own, not a file of overrides
         values = _FORMER | values
         values["eval.seed"] = values["seed"]
+        values["sac.batch_size"] = values.get("training.batch_size")
         values["pinned.one_part"] = not values.get("domain")
         if values.get("imitation.head", "none") != "none":
             values["imitation.held_out"] = 0.0

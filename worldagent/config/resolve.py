@@ -37,12 +37,13 @@ TUNED = PUBLISHED | {
     "reacher": TaskProtocol(action_repeat=8, zoom=1.2),
     "walker": TaskProtocol(),
 }
-TUNED_DISCOUNT = 0.97
+TUNED_DISCOUNT = 0.95
 PUBLISHED_DISCOUNT = 0.99
-ONLINE_UPDATES = 25_000  # over which the learning rate falls
+ONLINE_UPDATES = 30_000  # over which the learning rate falls
 OFFLINE_UPDATES = 5000
 # Ten times any action repeat above divides 400, so round numbers of env steps are met exactly.
 CONTROL_SUITE_ENVS = 10
+RESTARTED_SHARE = 0.7
 RANDOM_AGENT_STEPS = 1000
 EVAL_EVERY = 50_000
 
@@ -191,6 +192,12 @@ def random_agent_steps(config: Config) -> int:
     if config.explore.random_agent_steps is not None:
         return config.explore.random_agent_steps
     return RANDOM_START.of(config) if is_surveyed(config) else RANDOM_AGENT_STEPS
+
+
+def restarted_envs(config: Config) -> int:
+    """Those with short episodes. The others show the later parts, and give the logged returns."""
+    is_tuned = config.domain and config.protocol == "tuned"
+    return int(RESTARTED_SHARE * env_count(config)) if is_tuned else 0
 
 
 def eval_every(config: Config) -> int:

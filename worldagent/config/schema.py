@@ -56,7 +56,7 @@ class PixelsConfig(Section):
     shift: Annotated[int, Field(ge=0, le=16), Whole] | None = None
     """Largest random shift of a training observation, in pixels. Unset: 1, but 0 when training in
     a Gymnasium env."""
-    shift_chance: Fraction = 0.4
+    shift_chance: Fraction = 0.2
     """That a stack draws a shift; offline 1. The others keep their fine positions."""
     rendering: Literal["fast", "stock"] = "fast"
     """dm_control's picture: plain and quick, or as shipped."""
@@ -110,18 +110,18 @@ class ReplayConfig(Section):
 
 
 class TrainingConfig(Section):
-    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 96
+    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 192
     """Windows in an update."""
     update_every: Count = 8
     """Agent steps between updates, over all environments."""
     min_update_gap: Count = 1
     """Fewest env steps between updates. It bounds the cost of tasks with a short action repeat."""
     critic_updates: Annotated[int, Field(ge=1, le=16), Whole] = 2
-    """Steps of the critics in an update, each on two batches of recent latents; offline 1."""
+    """Steps of the critics in an update, on recent latents; offline 1."""
     optimiser: Literal["soap", "adam"] = "soap"
     """soap: Adam in the eigenbasis of each layer's gradients, with weight decay. Or plain adam."""
     learning_rate: Annotated[Schedule, schedule_within(0, 1, by_updates=True)] = (
-        "decay(6e-3, 5e-4, 2.5e4)"
+        "decay(5e-3, 1e-4, 3e4)"
     )
     """The optimiser's rate. Takes a schedule; decay(start, end, n) is linear over n updates."""
     tau: Fraction = 0.05
@@ -132,6 +132,9 @@ class ExploreConfig(Section):
     random_agent_steps: CountOrZero | None = None
     """Agent steps of random actions, before the first update. Unset: 1,000 on dm_control, and
     otherwise from the episodes' length."""
+    restart_after: Annotated[Schedule, schedule_within(1, 1000)] = "linear(250, 1000, 5e5)"
+    """Under dm_control's tuned protocol, seven environments in ten begin a new episode after these
+    env steps. At 1000 all episodes are whole. Takes a schedule."""
     policy: PolicyName = "actor"
     """What collects experience: actor, planner or module:Class."""
     noise: Annotated[Schedule, schedule_within(0, 2)] = 0.0
@@ -189,6 +192,8 @@ class ModelConfig(Section):
 class SacConfig(Section):
     hidden_size: Width = 128
     """Width of the actor and of each critic."""
+    batch_size: Annotated[int, Field(ge=2, le=16384), Whole] = 96
+    """Latents in a step of the actor, up to training.batch_size. The critics take twice as many."""
     discount: Annotated[Schedule, schedule_within(0, 0.9999)] | None = None
     """Per agent step. Unset: from the protocol or the episodes' length. Takes a schedule."""
     n_step: Horizon = 3
@@ -392,7 +397,7 @@ class Config(Section):
     time_limit: Count = 10_000
     """Env steps after which an episode is cut, if the env has not ended it."""
     steps: Count | None = None
-    """Budget in env steps. With neither budget: those of 25,000 updates on dm_control, and else
+    """Budget in env steps. With neither budget: those of 30,000 updates on dm_control, and else
     from the episodes' length; offline 5,000 updates."""
     minutes: Annotated[float, Field(gt=0)] | None = None
     """Budget in wall-clock minutes, start-up included."""

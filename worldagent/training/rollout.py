@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from worldagent.agent.policies import NoisyPolicy, RandomPolicy, act_on_arrays
-from worldagent.config.resolve import random_agent_steps
+from worldagent.config.resolve import action_repeat, random_agent_steps, restarted_envs
 from worldagent.config.schedule import value_at
 from worldagent.config.schema import SUCCESS, Config
 from worldagent.data.replay import Replay
@@ -100,6 +100,8 @@ class Collector:
         self._seed, self._noise = config.seed, config.explore.noise
         # A trained agent fills replay for its first update better than random actions would.
         self._random_agent_steps = 0 if config.init else random_agent_steps(config)
+        self._restarted = range(len(envs) - restarted_envs(config), len(envs))
+        self._restart_after, self._repeat = config.explore.restart_after, action_repeat(config)
         seeds = [derive_seed(config.seed, "training policy", index) for index in range(len(envs))]
         self._carry = Carry.start(seeds, envs.spec.actions)
         self._episodes: list[Underway | None] = [None] * len(envs)
@@ -144,9 +146,14 @@ class Collector:
             episode = episodes[index]
             episode.actions.append(actions[index])
             episode.tally.add(outcome)
-            self._episodes[index] = None if outcome.over else episode
+            is_cut = index in self._restarted and self._is_long_enough(episode)
+            self._episodes[index] = None if outcome.over or is_cut else episode
             ended += [episode.tally] if outcome.over else []
         return ended
+
+    def _is_long_enough(self, episode: Underway) -> bool:
+        limit = value_at(self._restart_after, self.counts.env_steps)
+        return len(episode.actions) * self._repeat >= limit
 
     def _explorer(self) -> Policy:
         actions = self._envs.spec.actions
