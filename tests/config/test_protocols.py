@@ -92,7 +92,7 @@ def test_zoom_shows_the_middle_of_the_picture_and_leaves_rewards_alone():
         ({"envs": 2}, [6, 3]),
         ({"envs": 1}, [6]),
         ({"explore__restart_after": 1000}, [6] * 10),
-        ({"explore__restart_after": "linear(10, 24, 40)"}, [6] * 10),
+        ({"explore__restart_after": "linear(10, 20, 40)"}, [6] * 3 + [5] * 7),
         ({"protocol": "published"}, [6] * 10),
     ],
 )

@@ -4,6 +4,7 @@ Format 1 had one environment, one observation array and more settings. Files are
 are read, and only a resume writes a run's config and checkpoint again.
 """
 
+import math
 import re
 from collections import defaultdict
 from contextlib import suppress
@@ -223,7 +224,7 @@ def _collector(stored: Values, part: str, action_size: int) -> Values:
     if episode:
         action = episode["actions"][-1:]
         number, observation = stored["counts"]["episodes"], {part: episode["obs"]}
-        episode = episode | {"number": number, "observation": observation}
+        episode = episode | {"number": number, "longest": math.inf, "observation": observation}
     carry = {"action": action, "memory": {}, "random": [policy["random"]]}
     return {"counts": stored["counts"], "carry": carry, "episodes": [episode]}
 

@@ -1,5 +1,6 @@
 """Collecting experience into replay, and the tally of each episode."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -72,6 +73,7 @@ class Underway:
     """An episode that has begun and not ended."""
 
     number: int
+    longest: float  # agent steps, after which it is cut
     actions: list[np.ndarray] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
 
@@ -146,14 +148,10 @@ class Collector:
             episode = episodes[index]
             episode.actions.append(actions[index])
             episode.tally.add(outcome)
-            is_cut = index in self._restarted and self._is_long_enough(episode)
+            is_cut = len(episode.actions) >= episode.longest
             self._episodes[index] = None if outcome.over or is_cut else episode
             ended += [episode.tally] if outcome.over else []
         return ended
-
-    def _is_long_enough(self, episode: Underway) -> bool:
-        limit = value_at(self._restart_after, self.counts.env_steps)
-        return len(episode.actions) * self._repeat >= limit
 
     def _explorer(self) -> Policy:
         actions = self._envs.spec.actions
@@ -165,7 +163,8 @@ class Collector:
 
     def _begin_episode(self, index: int) -> Underway:
         self.counts.episodes += 1
-        episode = Underway(self.counts.episodes)
+        short = value_at(self._restart_after, self.counts.env_steps) / self._repeat
+        episode = Underway(self.counts.episodes, short if index in self._restarted else math.inf)
         self.counts.physics_errors += self._reset(index, episode)
         self._replay.start_episode(self._envs.latest[index], index)
         return episode
@@ -178,6 +177,7 @@ class Collector:
             episode
             and {
                 "number": episode.number,
+                "longest": episode.longest,
                 "actions": torch.tensor(np.stack(episode.actions)),
                 "observation": {name: torch.tensor(part) for name, part in latest.items()},
             }
@@ -201,7 +201,7 @@ class Collector:
             notify("The environment did not repeat an episode in progress, so a new one begins.")
 
     def _act_again(self, index: int, saved: StateDict) -> Underway | None:
-        episode = Underway(saved["number"], list(saved["actions"].numpy()))
+        episode = Underway(saved["number"], saved["longest"], list(saved["actions"].numpy()))
         self._reset(index, episode)
         for action in episode.actions:
             episode.tally.add(outcome := self._envs.step({index: action})[index])
