@@ -5,10 +5,11 @@ import sys
 import venv
 from pathlib import Path
 
-if sys.version_info < (3, 11):  # noqa: UP036
-    sys.exit("worldagent needs Python 3.11 or later; with make, name one as PYTHON=python3.11")
-
 ROOT = Path(__file__).parents[1]
+wanted = (ROOT / ".python-version").read_text().strip()
+if not sys.version.startswith(f"{wanted}."):
+    sys.exit(f"worldagent needs Python {wanted}: run this with it, or give make PYTHON=its path")
+
 python = ROOT / ".venv" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 if not python.exists():
     venv.create(ROOT / ".venv", with_pip=True, symlinks=sys.platform != "win32")

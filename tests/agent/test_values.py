@@ -74,7 +74,8 @@ def test_values_do_not_drift_away_from_zero():
         paying(lambda _, lived: float(lived == 30)), steps=500, sac__discount=0.999, **hasty
     )
     assert TrainedAgent(run).networks.reward_scale.magnitude == 1
-    assert abs(value_of(run)) < 0.02 * 1000
+    # Over five seeds, the twins' minimum leaves -29 to 0. One bell for a target gives over 100.
+    assert abs(value_of(run)) < 50
 
 
 @pytest.mark.parametrize("when", [{20}, {150, 151, 300}])

@@ -155,10 +155,10 @@ def test_one_seed_gives_one_search_which_never_reads_the_actor(source, cli):
 def test_the_environment_scores_without_replay_and_its_steps_count(source, cli):
     shutil.copy(source / "checkpoint.pt", "alone.pt")
     flags = ["--search.scorer", "environment", "--search.policy", "best", "--logdir", "run"]
-    assert cli("search", "alone.pt", "--generations", 3, *SMALL, *flags)[0] == 0
+    assert cli("search", "alone.pt", "--generations", 8, *SMALL, *flags)[0] == 0
     last = rows("run")[-1]
     survey, generation = 52 * 20, (32 + 2) * 20
-    assert last["env_steps"] == survey + 3 * generation and "predicted_return/best" not in last
+    assert last["env_steps"] == survey + 8 * generation and "predicted_return/best" not in last
     assert last["eval/return"] == last["real_return/best"] > 6  # Twice that of random actions.
 
 

@@ -59,7 +59,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     pool.map(train, ["pooled"])
 joblib.Parallel(2)([joblib.delayed(train)("joblib")])
 train("plain")
-assert multiprocessing.get_start_method() == "fork"
+assert multiprocessing.get_start_method() == multiprocessing.get_all_start_methods()[0]
 """
 
 

@@ -154,7 +154,7 @@ def require_video(envs: Environments, config: Config) -> None:
 def _control_suite(
     config: Config, domain: str, count: int, video: Picture, held_out: bool
 ) -> list[AgentEnv]:
-    if not find_spec("dm_control"):  # It asks for labmaze, which has no wheel past Python 3.12.
+    if not find_spec("dm_control"):  # pyproject.toml says why pip leaves it out.
         raise UserError("this task needs dm_control; run: pip install --no-deps dm_control")
     from worldagent.envs.control_suite import ControlSuiteEnv, check_names
     from worldagent.envs.distractions import Distractions, backgrounds_for
