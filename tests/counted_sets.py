@@ -58,7 +58,7 @@ def minari_set(root, lengths=LENGTHS, **options):
             "terminations": steps["last"] & (e == 1),
             "truncations": steps["last"] & (e != 1),
         }
-        for e, steps in enumerate(map(episode, range(len(lengths)), lengths))
+        for e, steps in enumerate(map(episode, range(len(lengths)), lengths, strict=True))
     ]
     seen = spaces.Dict(front=PICTURE, state=spaces.Box(0, 99, (2,)), wrist=PICTURE)
     actions = spaces.Box(np.float32([0, -20]), np.float32([200, 4]))

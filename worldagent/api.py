@@ -83,7 +83,7 @@ def evaluate(
     )
 
 
-def metrics(run: str | Path) -> "pd.DataFrame":
+def metrics(run: str | Path) -> pd.DataFrame:
     """The rows of the run's metrics.jsonl, with NaN where a row lacks a column."""
     import pandas as pd
 
@@ -97,7 +97,7 @@ def make_env(run: str | Path, env_fn: EnvFunction | None = None) -> AnyEnv:
     return as_gymnasium(TrainedAgent(run).make_environments(FINE_VIDEO, env_fn))
 
 
-def load(run: str | Path, weights: str | int | None = None) -> "LoadedPolicy":
+def load(run: str | Path, weights: str | int | None = None) -> LoadedPolicy:
     """The run's policy, from its folder or a checkpoint file. It needs no simulator.
 
     `weights` is "best" or a kept step, in place of the last.
@@ -105,7 +105,7 @@ def load(run: str | Path, weights: str | int | None = None) -> "LoadedPolicy":
     return LoadedPolicy(TrainedAgent(run, weights=weights, may_import=False))
 
 
-def load_model(run: str | Path, weights: str | int | None = None) -> "LoadedModel":
+def load_model(run: str | Path, weights: str | int | None = None) -> LoadedModel:
     """The run's encoder and world model, from its folder or a checkpoint file."""
     return LoadedModel(TrainedAgent(run, weights=weights, may_import=False))
 

@@ -7,15 +7,12 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from worldagent.config.schema import Config
 from worldagent.errors import UserError, first_line, notify
 
-Base = TypeVar("Base")
 
-
-def find(name: str, base: type[Base]) -> Callable[..., Base]:
+def find[Base](name: str, base: type[Base]) -> Callable[..., Base]:
     """The class of that name, in a module that is already imported."""
     module, _, attribute = name.partition(":")
     if module not in sys.modules:

@@ -115,7 +115,7 @@ class Carry(NamedTuple):
     random: list[torch.Generator]
 
     @classmethod
-    def start(cls, seeds: Sequence[int], actions: ActionKind) -> "Carry":
+    def start(cls, seeds: Sequence[int], actions: ActionKind) -> Carry:
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         return cls(torch.zeros(len(seeds), actions.size), {}, generators)
 

@@ -41,7 +41,7 @@ class Worker:
     def receive(self) -> Any:
         try:
             reply = self.link.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.process.join()
             status = self.process.exitcode
             raise RunError(f"the {self._name} process died with status {status}") from None

@@ -23,7 +23,7 @@ class Categoricals(NamedTuple):
     """Independent, one for each choice."""
 
     log_probs: Tensor  # [..., choices, most options]
-    kind: "ChoiceActions"
+    kind: ChoiceActions
 
     def mode(self) -> Tensor:
         return self.kind.one_hot(self.log_probs)

@@ -52,7 +52,7 @@ class Optimiser(nn.Module):
         """Looked up each time, since a trace puts its own tensors in their place."""
         return [getattr(owner, name) for owner, name in self._places]
 
-    def _basis(self, index: int) -> "Basis | None":
+    def _basis(self, index: int) -> Basis | None:
         return self.bases._modules.get(str(index))  # type: ignore[return-value]
 
     @torch.no_grad()

@@ -69,7 +69,7 @@ def _keyword_arguments(given: Any) -> str | None:
         if _keys(json.loads(text)) != _keys(values):
             raise ValueError("its keys must be text; pass other values in an env_fn")
         return text if values else None
-    except (yaml.YAMLError, TypeError, RecursionError):
+    except yaml.YAMLError, TypeError, RecursionError:
         raise ValueError('expected names with plain values, such as {"gravity": 9.8}') from None
 
 

@@ -55,7 +55,7 @@ class ControlSuiteEnv(gymnasium.Env[None, np.ndarray]):
         zoom: float,
         video: Picture,
         distractions: Distractions | None,
-        host: "ControlSuiteEnv | None" = None,
+        host: ControlSuiteEnv | None = None,
     ) -> None:
         self._host = host or self
         self._distractions = distractions

@@ -39,7 +39,7 @@ def users_code() -> Iterator[None]:
     """Names the line that raised: the last of the user's own or, with none, of a library's."""
     try:
         yield
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except gymnasium.error.DependencyNotInstalled as error:
         raise UserError(first_line(error)) from None
@@ -189,7 +189,7 @@ def one_number(value: Any, what: str) -> float:
     """From a scalar, or an array or tensor that holds one."""
     try:
         number = float(value.item() if hasattr(value, "item") else np.asarray(value).item())
-    except (ValueError, TypeError, RuntimeError):
+    except ValueError, TypeError, RuntimeError:
         raise UserError(
             f"step() gave {value!r:.60} as its {what}, which must be one number; "
             "combine several in the environment or in a wrapper"

@@ -57,7 +57,7 @@ class ImageReader:
         space = self._space
         try:
             image = np.asarray(value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise UserError(f"the environment gave a {type(value).__name__} for {space}") from None
         if image.shape != space.shape:
             raise UserError(f"the environment gave an image of shape {image.shape} for {space}")

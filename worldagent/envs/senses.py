@@ -46,7 +46,7 @@ class Entry(NamedTuple):
         try:
             for key in self.path:
                 value = value[key]
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             kind = type(observation).__name__
             raise UserError(f"the environment gave a {kind} without {self.name!r}") from None
         return value.detach().cpu().numpy() if isinstance(value, Tensor) else value
@@ -71,7 +71,7 @@ class Senses:
         self.left_out: list[str] = []
 
     @classmethod
-    def of(cls, space: Space[Any], config: Config, *, can_render: bool) -> "Senses":
+    def of(cls, space: Space[Any], config: Config, *, can_render: bool) -> Senses:
         entries = list(_entries(space))
         for name in config.parts:
             if not any(each.lies_in(name) for each in entries):
@@ -128,7 +128,7 @@ class Senses:
         frames = [frame_shape(each.space) or () for each in self.images]
         return dict(zip(self.sources, [*frames, (sum(self._sizes().values()),)], strict=False))
 
-    def state_difference(self, other: "Senses") -> str | None:
+    def state_difference(self, other: Senses) -> str | None:
         """Two states of one size may still join their entries in another order."""
         ours, theirs = self._sizes(), other._sizes()
         if min(len(ours), len(theirs)) < 2:
@@ -150,7 +150,7 @@ class Senses:
         return {"images": images, "vectors": vectors, "renders": self.renders}
 
     @classmethod
-    def from_stored(cls, stored: StateDict, config: Config) -> "Senses":
+    def from_stored(cls, stored: StateDict, config: Config) -> Senses:
         images, vectors = (list(map(_rebuild, stored[kind])) for kind in ("images", "vectors"))
         return cls(images, vectors, config, renders=stored["renders"])
 

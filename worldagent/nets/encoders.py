@@ -40,7 +40,7 @@ class Encoder(nn.Module):
     anchor: Tensor  # lies on the encoder's device
 
     def __init__(
-        self, images: "Mapping[str, ImageEncoder]", vectors: Mapping[str, PartEncoder]
+        self, images: Mapping[str, ImageEncoder], vectors: Mapping[str, PartEncoder]
     ) -> None:
         super().__init__()
         self.by_name: dict[str, PartEncoder] = {**images, **vectors}

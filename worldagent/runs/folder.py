@@ -34,7 +34,7 @@ def _row(line: str) -> dict[str, Any] | None:
     try:
         row = dict(json.loads(line))
         return row if math.isfinite(row["seconds"]) else None
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return None
 
 
@@ -52,13 +52,13 @@ class RunFolder:
         self.held_out = path / "held_out.png"
 
     @classmethod
-    def holding(cls, run: Path) -> "RunFolder":
+    def holding(cls, run: Path) -> RunFolder:
         """From a run folder or the checkpoint in it."""
         return cls(run.parent if run.name == "checkpoint.pt" else run)
 
     @classmethod
     @contextmanager
-    def claimed(cls, logdir: Path | None, task: str, seed: int) -> Iterator["RunFolder"]:
+    def claimed(cls, logdir: Path | None, task: str, seed: int) -> Iterator[RunFolder]:
         """An unused folder, locked: `logdir`, or else a new one under logs/."""
         folder = cls(logdir) if logdir else cls.under_logs(task, seed)
         with folder.locked():
@@ -66,7 +66,7 @@ class RunFolder:
             yield folder
 
     @classmethod
-    def under_logs(cls, task: str, seed: int) -> "RunFolder":
+    def under_logs(cls, task: str, seed: int) -> RunFolder:
         name = f"{file_name(task)}-seed{seed}-{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in itertools.count(1):
             path = LOGS / (name if attempt == 1 else f"{name}-{attempt}")
@@ -121,7 +121,7 @@ class RunFolder:
     def read_record(self) -> dict[str, Any]:
         try:
             return dict(json.loads(self.record.read_text()))
-        except (OSError, ValueError, TypeError):
+        except OSError, ValueError, TypeError:
             return {}
 
     def update_record(self, **entries: Any) -> None:
@@ -175,7 +175,7 @@ class SweepFolder:
     def titles(self) -> dict[str, str]:
         try:
             return {name: str(each) for name, each in json.loads(self._record.read_bytes()).items()}
-        except (OSError, ValueError, AttributeError):
+        except OSError, ValueError, AttributeError:
             return {}
 
     def add_titles(self, titles: dict[str, str]) -> None:

@@ -77,7 +77,7 @@ class Recorder:
         return Played(seed, stack_observations(seen), *map(np.stack, zip(*rows, strict=True)))
 
 
-def collect(recorder: Recorder, out: Path, episodes: int) -> Generator[float, None, None]:
+def collect(recorder: Recorder, out: Path, episodes: int) -> Generator[float]:
     """Gives each episode's return once its file is whole. Episodes already in `out` stay."""
     _check_folder(out, recorder.recording)
     with RunFolder(out).locked():

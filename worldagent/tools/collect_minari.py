@@ -26,7 +26,7 @@ from worldagent.types import IMAGE
 Steps = dict[str, Any]  # an episode, by the names of Minari's buffer
 
 
-def collect_minari(recorder: Recorder, out: Path, episodes: int) -> Generator[float, None, None]:
+def collect_minari(recorder: Recorder, out: Path, episodes: int) -> Generator[float]:
     """A Gymnasium env's own steps or, where the pictures are rendered, the agent's.
 
     Minari adds to its file in place, so the set gets its name only once it has been closed.

@@ -150,7 +150,7 @@ class SlurmTask:
 
 def run_on_slurm(
     jobs: list[Job], logdir: Path, resources: Resources
-) -> Generator[tuple[Job, Ending], None, None]:
+) -> Generator[tuple[Job, Ending]]:
     """Submit the unfinished runs and wait for them. Ctrl-C cancels them."""
     executor = _executor(logdir, resources)
     from submitit.core.utils import FailedJobError, UncompletedJobError

@@ -124,7 +124,7 @@ def _visible_gpus() -> list[str | None]:
     return [listed.split(",")[index] if listed else str(index) for index in range(usable_gpus())]
 
 
-def run_locally(jobs: list[Job]) -> Generator[tuple[Job, Ending], None, None]:
+def run_locally(jobs: list[Job]) -> Generator[tuple[Job, Ending]]:
     workers, threads = share_cores(jobs, available_cores())
     workers = min(workers, runs_that_fit(jobs, memory_limit()))
     notify(f"{len(jobs)} runs, {min(workers, len(jobs))} at a time, each with a .log file.")

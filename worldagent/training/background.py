@@ -35,7 +35,7 @@ class Slot(NamedTuple):
     for_control: list[Tensor]
 
     @classmethod
-    def of(cls, agent: Agent, spec: Spec) -> "Slot":
+    def of(cls, agent: Agent, spec: Spec) -> Slot:
         """With the agent's own tensors."""
         state = agent.state_dict()
         return cls(

@@ -59,7 +59,7 @@ class TrainedAgent:
             self.networks = build.build_networks(self.config, self.spec, self.hardware.device)
         try:
             self.networks.eval().requires_grad_(False).load_state_dict(saved.networks)
-        except (RuntimeError, TypeError):
+        except RuntimeError, TypeError:
             raise UserError(
                 f"the weights in {run} do not fit the config stored with them"
             ) from None

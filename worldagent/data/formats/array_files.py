@@ -39,7 +39,7 @@ from worldagent.types import Spec
 
 class ArrayFiles(Reader):
     @classmethod
-    def among(cls, candidates: list[Path], path: Path) -> "ArrayFiles | None":
+    def among(cls, candidates: list[Path], path: Path) -> ArrayFiles | None:
         files = {}
         for file in in_stream_order(candidates):
             with open_arrays(file) as arrays:

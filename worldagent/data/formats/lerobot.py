@@ -209,7 +209,7 @@ class Player:
     def __init__(self, fps: float) -> None:
         self._fps = fps
         self._path: Path | None = None
-        self._stream: Generator[Any, None, None] | None = None
+        self._stream: Generator[Any] | None = None
         self._index, self._shape = -1, (0, 0, 3)  # of the frame in `_pixels`
         self._pixels: Any = None
 

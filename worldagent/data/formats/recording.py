@@ -84,7 +84,7 @@ def read_recording(folder: Path) -> Recording | None:
     text = read_text(path, MAX_BYTES)
     try:
         stored = dict(json.loads(text))
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         raise UserError(f"{path} is not a JSON object") from None
     if (version := stored.get("format_version")) != FORMAT_VERSION:
         raise UserError(

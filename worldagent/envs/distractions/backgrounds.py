@@ -114,7 +114,7 @@ def read_clip(clip: Path, size: int, max_frames: int = MAX_FRAMES) -> np.ndarray
         return np.stack(list(islice(reader(clip, size), max_frames)))
     except UserError:
         raise
-    except (OSError, RuntimeError, ValueError):
+    except OSError, RuntimeError, ValueError:
         raise UserError(f"cannot read the background clip {clip}") from None
 
 
@@ -163,5 +163,5 @@ def _image_frames(clip: Path, size: int) -> Iterator[np.ndarray]:
                 image.draft("RGB", (size, size))
                 for frame in ImageSequence.Iterator(image):
                     yield np.asarray(frame.convert("RGB").resize((size, size)))
-        except (OSError, Image.DecompressionBombError):
+        except OSError, Image.DecompressionBombError:
             raise UserError(f"cannot read the background image {path}") from None

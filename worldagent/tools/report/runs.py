@@ -202,7 +202,7 @@ def _evaluations(
             continue
         try:
             values = tuple(float(({"updates": 0} | (row or {}))[key]) for key in _COLUMNS)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             values = (math.nan,)
         if all(map(math.isfinite, values)):
             yield values
