@@ -225,3 +225,17 @@ def test_ranked_draws_follow_the_rank_of_the_return_and_not_its_size():
     shares = np.bincount(batch.obs[IMAGE][:, -1, 0, 0, 0]) / 20_000
     assert shares == pytest.approx(expected / expected.sum(), abs=0.01)
     assert batch.future.valid.all()
+
+
+@pytest.mark.parametrize(
+    ("reward", "terminal", "is_best"), [(2, False, True), (2, True, False), (0.5, False, False)]
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_episode_that_was_cut_short_is_ranked_by_its_rate(reward, terminal, is_best, sign):
+    replay = Replay(SPEC, 256)
+    for length, each, ends in [(20, 1, False), (4, reward, terminal)]:
+        replay.start_episode(showing(0))
+        for t in range(1, length + 1):
+            replay.add(np.zeros(1), sign * each, showing(0), terminal=ends and t == length)
+    of_the_short = RankedRows(replay, bias=30)(np.random.default_rng(0), 100) > 20
+    assert set(of_the_short) == {is_best == (sign > 0)}

@@ -69,8 +69,14 @@ class RankedRows:
 
     @cached_property
     def _cumulative(self) -> np.ndarray:
-        episode = _episodes(self._replay)
-        returns = np.bincount(episode, self._replay.columns["reward"][: self._replay.count])
+        replay, episode = self._replay, _episodes(self._replay)
+        returns, terminals = (
+            np.bincount(episode, replay.columns[name][: replay.count])
+            for name in ("reward", "terminal")
+        )
+        # An episode is no worse for having been cut short, so it counts as if it had gone on alike.
+        lengths = (np.bincount(episode) - 1).clip(min=1)
+        returns *= np.where(terminals, 1, lengths.max() / lengths)
         ordered = np.sort(returns)
         rank = (ordered.searchsorted(returns) + ordered.searchsorted(returns, "right") - 1) / 2
         weights = np.exp(self._bias * rank / max(len(returns) - 1, 1))[episode]
