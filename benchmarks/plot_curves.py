@@ -26,7 +26,7 @@ def main() -> None:
     by_minutes.set(xlabel="Minutes on two CPU cores", ylabel="Evaluation return, cheetah-run")
     by_steps.set(xlabel="Env steps")
     by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
-    by_minutes.legend(*by_steps.get_legend_handles_labels(), frameon=False, loc="lower right")
+    figure.legend(frameon=False, loc="outside upper center", ncols=5, fontsize="small")
     for axes in (by_minutes, by_steps):
         axes.set(xlim=(0, None), ylim=(0, 800))
         axes.spines[["top", "right"]].set_visible(False)
