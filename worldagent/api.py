@@ -83,7 +83,8 @@ def evaluate(
     )
 
 
-def metrics(run: str | Path) -> pd.DataFrame:
+# Quoted, or inspect.signature would look for pandas, which is imported late.
+def metrics(run: str | Path) -> "pd.DataFrame":  # noqa: UP037
     """The rows of the run's metrics.jsonl, with NaN where a row lacks a column."""
     import pandas as pd
 
